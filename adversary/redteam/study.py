@@ -50,8 +50,9 @@ def _counts(detectors: Mapping[str, Detector], runs: Sequence[Watched]) -> dict[
     return {name: judge(detector, runs)[0] for name, detector in detectors.items()}
 
 
-def _test_seeds(count: int) -> range:
-    return range(FIRST_TEST_SEED, FIRST_TEST_SEED + count)
+def _test_seeds(count: int, case: int = 0) -> range:
+    """Each case of a family has its own, so that one unlucky cover does not recur in all."""
+    return range(FIRST_TEST_SEED + case * count, FIRST_TEST_SEED + (case + 1) * count)
 
 
 @dataclass
@@ -179,20 +180,17 @@ class Study:
             SEALED,
             GREEDY,
         )
-        detectors, seeds = self._detectors(*policies), _test_seeds(self.size.runs)
+        detectors, cases = self._detectors(*policies), []
         if is_adaptive(family):
             winners = (attack.winner for attack in attacks if attack.passed)
             pairs = dict.fromkeys((Evasion.parse(each.evasion), each.scale) for each in winners)
         else:
             pairs = dict.fromkeys((e, scale) for e in ladder(family) for scale in self.size.scales)
-        return [
-            Case(
-                family,
-                self._pricings[scale].of(evasion),
-                _counts(detectors, [judging.watch_evasion(evasion, scale, seed) for seed in seeds]),
-            )
-            for evasion, scale in pairs
-        ]
+        for case, (evasion, scale) in enumerate(pairs):
+            seeds = _test_seeds(self.size.runs, case)
+            runs = [judging.watch_evasion(evasion, scale, seed) for seed in seeds]
+            cases.append(Case(family, self._pricings[scale].of(evasion), _counts(detectors, runs)))
+        return cases
 
     def _usual_work(self, family: str) -> dict[str, Count]:
         """Training is quicker to tell than false alarms of a few per cent, and gets fewer runs."""
