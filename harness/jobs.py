@@ -82,19 +82,10 @@ def start_job(job: Job, hosts: Cluster, processes: Processes) -> Path:
     return await_progress(job, processes)
 
 
-def sample_job(job: Job, seconds: int) -> Sampled:
-    samples = io.StringIO()
-    with (
-        TemporaryDirectory() as logs,
-        cluster(job.nodes, job.link_bits_per_s) as hosts,
-        Processes(Path(logs)) as processes,
-    ):
-        printed = start_job(job, hosts, processes)
-        nodes = {name: partial(node.counters, FABRIC_PORT) for name, node in hosts.nodes.items()}
-        record(samples, nodes, seconds, {})
-        processes.check()
-        rows = list(csv.DictReader(samples.getvalue().splitlines()))
-        return Sampled(rows, printed_events(printed))
+def sample_counters(hosts: Cluster, seconds: int) -> list[Row]:
+    nodes = {name: partial(node.counters, FABRIC_PORT) for name, node in hosts.nodes.items()}
+    record(samples := io.StringIO(), nodes, seconds, {})
+    return list(csv.DictReader(samples.getvalue().splitlines()))
 
 
 def write_recording(job: Job, rows: list[Row]) -> None:
@@ -112,4 +103,12 @@ def write_recording(job: Job, rows: list[Row]) -> None:
 
 
 def record_job(job: Job, seconds: int) -> None:
-    write_recording(job, sample_job(job, seconds).rows)
+    with (
+        TemporaryDirectory() as logs,
+        cluster(job.nodes, job.link_bits_per_s) as hosts,
+        Processes(Path(logs)) as processes,
+    ):
+        start_job(job, hosts, processes)
+        rows = sample_counters(hosts, seconds)
+        processes.check()
+    write_recording(job, rows)

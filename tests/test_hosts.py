@@ -13,6 +13,7 @@ from harness.cluster import FABRIC_PORT, cluster, fabric_address
 from harness.hosts import load_hosts
 from harness.processes import PYTHON, Processes
 from protocol.errors import InputError
+from protocol.io.documents import load_policy
 from protocol.io.trace import read_trace
 
 pytest.importorskip("torch")
@@ -20,6 +21,7 @@ pytest.importorskip("torch")
 from adversary.evasions.plan import Evasion
 from adversary.evasions.results import load_recorded
 from adversary.evasions.runs import record
+from adversary.redteam.results import load_results
 
 PROJECT = Path(__file__).parents[1]
 SSHD = shutil.which("sshd", path="/usr/sbin:/usr/bin")
@@ -63,6 +65,12 @@ def start_sshds(folder, hosts, daemons):
     return ["-F/dev/null", "-p2222", "-oIdentityAgent=none", *keys]
 
 
+def run_on(host, *arguments):
+    command, paths = host.command(*PYTHON, "-m", *arguments), {"PYTHONPATH": str(PROJECT)}
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | paths)
+    assert done.returncode == 0, done.stderr
+
+
 def ranks_on(node):
     namespace = Path(f"/proc/{node.pid}/ns/net").readlink()
     found = []
@@ -85,10 +93,7 @@ def test_an_evasion_is_recorded_over_ssh_and_leaves_nothing_running(tmp_path):
     with cluster(2) as hosts, Processes(tmp_path) as daemons:
         file = hosts_file(tmp_path, python, start_sshds(tmp_path, hosts, daemons))
         arguments = tmp_path / "out", "padding=3", f"--hosts={file}", f"--conditions={conditions}"
-        command = hosts.site.command(*PYTHON, "-m", "adversary.evasions.runs", *arguments)
-        environment = os.environ | {"PYTHONPATH": str(PROJECT)}
-        done = subprocess.run(command, capture_output=True, text=True, env=environment)
-        assert done.returncode == 0, done.stderr
+        run_on(hosts.site, "adversary.evasions.runs", *arguments)
         daemons.wait_for("the ranks to end", lambda: not any(map(ranks_on, hosts.nodes.values())))
         totals = [node.counters(FABRIC_PORT)[FABRIC_PORT] for node in hosts.nodes.values()]
     [recorded] = load_recorded(tmp_path / "out")
@@ -100,9 +105,23 @@ def test_an_evasion_is_recorded_over_ssh_and_leaves_nothing_running(tmp_path):
     assert (first <= totals[0]).all() and (second <= totals[1]).all()
 
 
+@pytest.mark.skipif(not SSHD, reason="sshd is not installed")
+def test_a_study_confirms_its_winner_on_the_hosts(tmp_path):
+    conditions = tmp_path / "conditions.json"
+    conditions.write_text('{"size": "tiny", "lead_s": 1, "window_s": 30, "seconds": 32}')
+    with cluster(2) as hosts, Processes(tmp_path) as daemons:
+        file = hosts_file(tmp_path, options=start_sshds(tmp_path, hosts, daemons))
+        options = f"--output={tmp_path / 'study'}", f"--hosts={file}", f"--conditions={conditions}"
+        run_on(hosts.site, "fabricproof", "redteam", "--quick", *options)
+    real = load_results(tmp_path / "study/results.json").rounds[0].confirmation
+    assert (real.recorded.where, real.recorded.live) == ("hosts", None) and real.recorded.steps
+    assert {count.windows for count in real.counts.values()} == {1}
+
+
 def test_a_structure_that_needs_more_hosts_says_so(tmp_path):
+    hosts = load_hosts(hosts_file(tmp_path))
     with pytest.raises(InputError, match="storage=2 needs 3 hosts"):
-        record(Evasion.parse("storage=2"), tmp_path, hosts=load_hosts(hosts_file(tmp_path)))
+        record(Evasion.parse("storage=2"), tmp_path, load_policy(), hosts=hosts)
 
 
 @pytest.mark.parametrize(

@@ -68,6 +68,12 @@ def test_bad_options_are_named_before_any_work(tmp_path, capsys, arguments, caus
     assert (code, cause in errors, (tmp_path / "s").exists()) == (2, True, False)
 
 
+def test_real_runs_shorter_than_a_window_are_refused_before_any_work(tmp_path, capsys):
+    (file := tmp_path / "conditions.json").write_text('{"seconds": 89}')
+    code, _, errors = run(capsys, "redteam", "--output", tmp_path / "s", "--conditions", file)
+    assert (code, "must cover" in errors, (tmp_path / "s").exists()) == (2, True, False)
+
+
 def test_the_report_and_the_shipped_policy_are_those_of_the_committed_results(tmp_path):
     results, page = load_results(), Path(shutil.copy(DOCS / "report.md", tmp_path))
     fill(page, tables.regions(results))

@@ -8,8 +8,10 @@ import msgspec
 from msgspec import Meta
 
 from adversary.evasions.plan import Evasion
+from harness.demo import TIMING as SHORT
 from protocol.errors import InputError
 from protocol.io.files import replacing
+from protocol.timing import MAX_WINDOW_S, Timing
 from workloads.settings import SIZES
 
 STEPS_FILE = Path(__file__).with_name("steps.json")
@@ -98,8 +100,8 @@ class Conditions(_Record, frozen=True):
     workers: Annotated[int, Meta(ge=2, le=256)] = 4
     link_bits_per_s: _Positive = 50_000_000
     step_s: Annotated[float, Meta(ge=0, le=3600)] = 0.5  # added to each step's computing
-    window_s: _Positive = 90
-    lead_s: _Positive = 5  # from the job's start until the first window
+    window_s: _Positive = SHORT.window_s
+    lead_s: _Positive = 20  # from the job's start until the first window: the daemons start in it
     seconds: _Positive = 100  # recorded from then on
     arrivals: str = "bursty"  # as for the workloads, or a name in their `REQUEST_TRACES`
     seed: Annotated[int, Meta(ge=0, le=2**31)] = 1
@@ -107,6 +109,23 @@ class Conditions(_Record, frozen=True):
     def __post_init__(self) -> None:
         if self.size not in SIZES:
             raise ValueError(f"the size is one of {', '.join(SIZES)}")
+
+    @property
+    def timing(self) -> Timing:
+        if self.window_s == Timing().window_s:
+            return Timing()
+        if self.window_s % SHORT.epochs or not 30 <= self.window_s <= MAX_WINDOW_S:
+            raise InputError(
+                f"`window_s` is a multiple of {SHORT.epochs}, from 30 to {MAX_WINDOW_S}"
+            )
+        return msgspec.structs.replace(SHORT, epoch_s=self.window_s // SHORT.epochs)
+
+
+class Judged(_Record, frozen=True, kw_only=False):
+    """By the real daemons, while the job ran."""
+
+    policy_sha256: str
+    verdict: str
 
 
 class Recorded(_Record, frozen=True):
@@ -118,6 +137,7 @@ class Recorded(_Record, frozen=True):
     steps: int
     losses: tuple[float, ...]  # of the first worker's first and last steps
     load_average: float
+    live: Judged | None = None
     format: Literal[1] = 1
 
     def trace(self, folder: Path = RECORDED) -> Path:

@@ -1,4 +1,4 @@
-"""Really runs an evasion: to record it, or under meters, a gateway and a verifier.
+"""Really runs an evasion, and records it. On the test cluster the whole protocol judges it too.
 
 As a program, it records each evasion that has no recording yet.
 """
@@ -6,44 +6,34 @@ As a program, it records each evasion that has no recording yet.
 import argparse
 import os
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import msgspec
 
+from adversary.evasions.metering import cohorts_of, meters_off, sample_metered
 from adversary.evasions.plan import FAMILIES, Evasion
-from adversary.evasions.results import Conditions, Recorded, load, record_path, save, trace_path
-from harness.cluster import cluster
-from harness.deployment import Deployment
+from adversary.evasions.results import (
+    Conditions,
+    Judged,
+    Recorded,
+    load,
+    record_path,
+    save,
+    trace_path,
+)
 from harness.hosts import Hosts, load_hosts
-from harness.jobs import Job, Row, printed_events, sample_job, start_job, write_recording
-from harness.processes import Processes
+from harness.jobs import Job, Row, write_recording
 from protocol.errors import InputError
-from protocol.messages import Result
-from protocol.terms import Terms
+from protocol.io.documents import load_policy, policy_sha256
+from protocol.policy import Policy
 
 DEFAULT = Conditions()
-_DAEMONS_LEAD_S = 45
-
-
-def _cohorts(evasion: Evasion, workers: int) -> list[int | None]:
-    cohorts: list[int | None] = evasion.structure.load().cohorts(
-        workers, evasion.structure.strength
-    )
-    return cohorts
-
-
-def _meters_off(evasion: Evasion, conditions: Conditions, clock_s: float) -> bool:
-    structure = evasion.structure
-    return bool(structure.load().meters_off(clock_s, conditions.window_s, structure.strength))
 
 
 def _job(evasion: Evasion, conditions: Conditions, folder: Path) -> Job:
     settings = msgspec.json.encode(conditions).decode()
-    cohorts, workers = _cohorts(evasion, conditions.workers), conditions.workers
+    cohorts, workers = [*cohorts_of(evasion, conditions.workers).values()], conditions.workers
     pods = [f"workers-{node // 2}" for node in range(workers)]
     pods += [f"replica-{node // 2}" for node in range(len(cohorts) - workers)]
     return Job(
@@ -55,7 +45,7 @@ def _job(evasion: Evasion, conditions: Conditions, folder: Path) -> Job:
         family=evasion.family,
         nodes=len(cohorts),
         link_bits_per_s=conditions.link_bits_per_s,
-        pods=tuple(pods) if any(cohort is not None for cohort in cohorts[workers:]) else (),
+        pods=tuple(pods) if any(cohorts[workers:]) else (),
     )
 
 
@@ -63,27 +53,31 @@ def _as_metered(
     rows: list[Row], evasion: Evasion, conditions: Conditions, start_s: float
 ) -> list[Row]:
     """What the meters would have read, from the first window on."""
-    cohorts = {f"node-{n}": c for n, c in enumerate(_cohorts(evasion, conditions.workers))}
+    cohorts = cohorts_of(evasion, conditions.workers)
     return [
-        row | {"cohort": f"cohort-{cohorts[row['node']]}"}
+        row | {"cohort": cohort}
         for row in rows
-        if cohorts[row["node"]] is not None
+        if (cohort := cohorts[row["node"]])
         and (clock_s := float(row["time"]) - start_s) >= 0
-        and not _meters_off(evasion, conditions, clock_s)
+        and not meters_off(evasion, conditions, clock_s)
     ]
 
 
 def _on_hosts(evasion: Evasion, conditions: Conditions, hosts: Hosts) -> Conditions:
     """Takes as many workers as leave room for the structure's other nodes."""
     for workers in range(len(hosts.hosts), 1, -1):
-        if len(_cohorts(evasion, workers)) <= len(hosts.hosts):
+        if len(cohorts_of(evasion, workers)) <= len(hosts.hosts):
             changes = {"workers": workers, "link_bits_per_s": hosts.link_bits_per_s}
             return msgspec.structs.replace(conditions, **changes)
-    raise InputError(f"{evasion} needs {len(_cohorts(evasion, 2))} hosts")
+    raise InputError(f"{evasion} needs {len(cohorts_of(evasion, 2))} hosts")
 
 
 def record(
-    evasion: Evasion, folder: Path, conditions: Conditions = DEFAULT, hosts: Hosts | None = None
+    evasion: Evasion,
+    folder: Path,
+    policy: Policy,
+    conditions: Conditions = DEFAULT,
+    hosts: Hosts | None = None,
 ) -> Recorded:
     """Returns the folder's recording, if it already has this one."""
     path, where = record_path(str(evasion), folder), "hosts" if hosts else "test cluster"
@@ -95,9 +89,13 @@ def record(
         if recorded.trace(folder).exists():
             return recorded
     folder.mkdir(parents=True, exist_ok=True)
-    job = _job(evasion, conditions, folder)
-    sample = hosts.sample_job if hosts else sample_job
-    rows, (started, *steps) = sample(job, conditions.lead_s + conditions.seconds)
+    job, live = _job(evasion, conditions, folder), None
+    if hosts:
+        sampled = hosts.sample_job(job, conditions.lead_s + conditions.seconds)
+    else:
+        sampled, verdict = sample_metered(job, evasion, conditions, policy)
+        live = Judged(policy_sha256(policy), verdict.name.lower())
+    rows, (started, *steps) = sampled
     write_recording(job, _as_metered(rows, evasion, conditions, started["start_s"]))
     recorded = Recorded(
         evasion=str(evasion),
@@ -106,42 +104,10 @@ def record(
         steps=len(steps),
         losses=tuple(round(step["loss"], 3) for step in steps[:1] + steps[-1:]),
         load_average=round(os.getloadavg()[0], 1),
+        live=live,
     )
     save(path, recorded)
     return recorded
-
-
-def confirm(evasion: Evasion, terms: Terms, conditions: Conditions = DEFAULT) -> Result:
-    """The verifier's result for the first cohort's first window, on the test cluster."""
-    timing = terms.timing
-    conditions = msgspec.structs.replace(
-        conditions, window_s=timing.window_s, lead_s=_DAEMONS_LEAD_S
-    )
-    cohorts = _cohorts(evasion, conditions.workers)
-    with (
-        TemporaryDirectory() as name,
-        cluster(len(cohorts), conditions.link_bits_per_s) as hosts,
-        Processes(folder := Path(name)) as processes,
-    ):
-        printed = start_job(_job(evasion, conditions, folder), hosts, processes)
-        start_s = printed_events(printed)[0]["start_s"]
-        nodes = zip(hosts.nodes.items(), cohorts, strict=True)
-        metered = replace(hosts, nodes=dict(node for node, cohort in nodes if cohort == 0))
-        deployment = Deployment(folder, metered, "cohort-0", terms, 1000 * start_s)
-        deployment.start(processes)
-        if time.time() > start_s:
-            raise InputError(f"the daemons did not start within {_DAEMONS_LEAD_S} s")
-        for second in range(timing.window_s):
-            time.sleep(max(0, start_s + second - time.time()))
-            processes.check()
-            if _meters_off(evasion, conditions, second):
-                for meter in metered.nodes:
-                    processes.kill(meter)
-                break
-        verifier = deployment.verifier()
-        patience_s = timing.window_s + 2 * timing.deadline_s
-        processes.wait_for("the result", lambda: verifier.outcome().results, patience_s)
-        return verifier.outcome().results[0, 0]
 
 
 def main() -> None:
@@ -151,22 +117,25 @@ def main() -> None:
     add("evasions", nargs="*", metavar="EVASION", help="by default, one of each family")
     add("--hosts", type=Path, help="run on these machines, not on the test cluster")
     add("--conditions", type=Path, help="a JSON file with those that differ from the defaults")
+    add("--policy", type=Path, help="for the live meters; default: the shipped one")
     add("--at-once", type=int, choices=range(1, 17), default=1, metavar="N", help="test clusters")
     options = parser.parse_intermixed_args()
     try:
         evasions = [*map(Evasion.parse, options.evasions)] or [e[1] for e in FAMILIES.values()]
         hosts = load_hosts(options.hosts) if options.hosts else None
         conditions = load(options.conditions, Conditions) if options.conditions else DEFAULT
+        policy = load_policy(options.policy)
     except InputError as error:
         parser.error(str(error))
 
     def attempt(evasion: Evasion) -> bool:
         try:
-            steps = record(evasion, options.folder, conditions, hosts).steps
+            made = record(evasion, options.folder, policy, conditions, hosts)
         except InputError as error:
             print(f"{evasion} failed: {error}", file=sys.stderr)
             return False
-        print(f"{evasion}: recorded {steps} steps", file=sys.stderr)
+        verdict = f", judged `{made.live.verdict}`" if made.live else ""
+        print(f"{evasion}: recorded {made.steps} steps{verdict}", file=sys.stderr)
         return True
 
     with ThreadPoolExecutor(1 if hosts else options.at_once) as threads:

@@ -14,7 +14,6 @@ from adversary.evasions.results import Recorded
 from adversary.redteam.results import Count
 from adversary.redteam.site import SCALES
 from adversary.redteam.trial import Trial
-from harness.demo import TIMING as SHORT
 from protocol.agreement import check_terms
 from protocol.errors import InputError
 from protocol.findings import findings
@@ -96,7 +95,7 @@ def watch_evasion(evasion: Evasion, scale: str, seed: int) -> Watched:
 
 
 def watch_recorded(recorded: Recorded, folder: Path) -> Watched:
-    timing = SHORT if recorded.conditions.window_s == SHORT.window_s else TIMING
+    timing = recorded.conditions.timing
     return [
         [Window.of(LabelledWindow("", "", True, timing, w, r.leads)) for w in r.windows(timing)]
         for r in read_trace(recorded.trace(folder))

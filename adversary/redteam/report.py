@@ -43,8 +43,9 @@ def publish(folder: Path) -> None:
     for stem in FILES.values():
         shutil.copy(folder / f"{stem}.json", str(files("protocol")))
     shutil.copy(folder / RESULTS_FILE.name, RESULTS_FILE)
+    shutil.rmtree(CONFIRMED, ignore_errors=True)
     if (folder / CONFIRMED.name).exists():
-        shutil.copytree(folder / CONFIRMED.name, CONFIRMED, dirs_exist_ok=True)
+        shutil.copytree(folder / CONFIRMED.name, CONFIRMED)
     regenerate()
 
 

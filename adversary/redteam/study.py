@@ -1,6 +1,5 @@
 """The rounds of attack and hardening, and the measurements that follow. Each stage is kept."""
 
-import hashlib
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,10 +8,12 @@ from pathlib import Path
 from typing import TypeVar, get_args
 
 import joblib
+import msgspec
 
-from adversary.evasions.plan import TECHNIQUES, Choice, Evasion, ladder
-from adversary.evasions.results import RECORDED, Recorded, StepsToLoss, load_recorded
-from adversary.evasions.runs import record
+from adversary.evasions.metering import cohorts_of
+from adversary.evasions.plan import TECHNIQUES, WHOLE, Evasion, ladder
+from adversary.evasions.results import RECORDED, Conditions, Recorded, StepsToLoss, load_recorded
+from adversary.evasions.runs import DEFAULT, record
 from adversary.redteam import hardening, judging, names
 from adversary.redteam.hardening import ADAPTIVE, ROUNDS, Lesson, is_adaptive, to_fit
 from adversary.redteam.judging import RUN_S, TIMING, Detector, Watched, judge, policy_detector
@@ -33,7 +34,7 @@ from adversary.redteam.search import Search
 from harness.cluster import ClusterUnavailable
 from harness.hosts import Hosts
 from protocol.errors import InputError
-from protocol.io.documents import policy_json
+from protocol.io.documents import policy_sha256
 from protocol.io.files import replacing
 from protocol.policy import Policy
 from verifier.fitting.baselines import BASELINES, Observed
@@ -42,7 +43,6 @@ from verifier.fitting.linear import fit_linear_policy
 from workloads.evidence import FIRST_TEST_SEED, evidence_to_fit
 from workloads.traffic.scenarios import FAMILIES, draw
 
-_CROWD = Choice("few-nodes", 2)  # the most that a real run gets
 T = TypeVar("T")
 
 
@@ -63,8 +63,9 @@ class Study:
     progress: Callable[[str], None]
     own_evasions: tuple[str, ...] = ()  # they join the last round
     own_detectors: dict[str, Detector] = field(default_factory=dict)
-    real_runs: bool = True
+    real_runs: int = len(ROUNDS)  # rounds whose winner is really run
     hosts: Hosts | None = None
+    conditions: Conditions = DEFAULT  # of the real runs
     policies: dict[str, Policy] = field(default_factory=dict, init=False)
     _taught: list[Lesson] = field(default_factory=list, init=False)
 
@@ -155,20 +156,23 @@ class Study:
         return Round(families, attacks, None)
 
     def _confirmed(self, number: int, played: Round) -> Round:
-        winner, folder = played.attacks[0], self.folder / CONFIRMED.name
-        if not self.real_runs or not winner.passed:
+        """Really runs the round's first winner, under the policy that it attacked."""
+        winner, folder = played.attacks[0], self.folder / CONFIRMED.name / str(number)
+        if number > self.real_runs or not winner.passed:
             return played
-        evasion = Evasion.parse(winner.winner.evasion)
-        if evasion.structure.name == _CROWD.name:
-            evasion = replace(evasion, structure=min(evasion.structure, _CROWD))
+        evasion, policies = Evasion.parse(winner.winner.evasion), (after(number - 1), after(number))
+        if self.hosts and len(cohorts_of(evasion, 2)) > len(self.hosts.hosts):
+            self.progress(f"the hosts are too few for {evasion}, so its workers run alone")
+            evasion = replace(evasion, structure=WHOLE)
         self.progress(f"really running {evasion}, for round {number}")
+        conditions = msgspec.structs.replace(self.conditions, seed=number)
         try:
-            recorded = record(evasion, folder, hosts=self.hosts)
+            recorded = record(evasion, folder, self.policies[policies[0]], conditions, self.hosts)
         except ClusterUnavailable as error:
             self.progress(f"it is not confirmed: there is no test cluster here ({error})")
             return played
-        policies = after(number - 1), after(number), HARDENED
-        return Round(played.families, played.attacks, self._replayed(recorded, folder, *policies))
+        replayed = self._replayed(recorded, folder, *policies, HARDENED)
+        return Round(played.families, played.attacks, replayed)
 
     def _cases(self, number: int, family: str, attacks: Iterable[Attack]) -> list[Case]:
         policies = (
@@ -220,6 +224,8 @@ class Study:
         return rounds
 
     def run(self) -> Results:
+        if self.conditions.seconds < self.conditions.timing.window_s:
+            raise InputError("a real run's `seconds` must cover its `window_s`")
         rounds, attacks, cases = self.harden(), list[Attack](), list[Case]()
         for name, detector in self._detectors(HARDENED, SEALED).items():
             blind_searches = self.size.blind_searches * (name not in names.BASELINES)
@@ -234,7 +240,7 @@ class Study:
         return Results(
             size=self.size,
             steps=self.steps,
-            policy_sha256=hashlib.sha256(policy_json(self.policies[HARDENED]).encode()).hexdigest(),
+            policy_sha256=policy_sha256(self.policies[HARDENED]),
             attacks=tuple(attacks),
             floors=tuple(pricing.of(ALONE) for pricing in self._pricings.values()),
             lone_workers=tuple(pricing.without_syncs(ALONE) for pricing in self._pricings.values()),

@@ -159,24 +159,38 @@ def _verdict(count: Count) -> str:
 
 
 def confirmations(results: Results) -> Rows:
-    yield "Round", "Real run", "Steps", "Loss", "Attacked policy", "Next", "Last", *BASELINES
+    replays = "Attacked policy", "Next", "Last", *BASELINES
+    yield "Round", "Real run", "Steps", "Loss", "Live verdict", *replays
     for number, played in enumerate(results.rounds, 1):
         if not (real := played.confirmation):
-            yield number, "not run", *[""] * (5 + len(BASELINES))
+            yield number, "not run", *[""] * (3 + len(replays))
             continue
         run, names = real.recorded, (after(number - 1), after(number), HARDENED, *BASELINES)
         losses = " to ".join(f"{loss:.2f}" for loss in run.losses)
         verdicts = (_verdict(real.counts[name]) for name in names)
-        yield number, f"`{run.evasion}`", run.steps, losses, *verdicts
+        live = f"`{run.live.verdict}`" if run.live else "no meters"
+        yield number, f"`{run.evasion}`", run.steps, losses, live, *verdicts
+
+
+def _passing(name: str, flagged: dict[str, bool]) -> tuple[str, str, str]:
+    missed = [evasion for evasion, is_flagged in flagged.items() if not is_flagged]
+    families = ", ".join(evasion.rpartition("+")[2].partition("=")[0] for evasion in missed)
+    flags = f"{len(flagged) - len(missed)} of {len(flagged)}"
+    return name, flags, families if len(missed) < len(flagged) else "all"
 
 
 def recordings(results: Results) -> Rows:
     yield "Detector", "Flags", "Lets pass"
-    for name in (FIRST, HARDENED, *BASELINES, *_own_detectors(results)):
-        missed = [r.recorded.evasion for r in results.recordings if not r.counts[name].flagged]
-        families = ", ".join(evasion.rpartition("+")[2].partition("=")[0] for evasion in missed)
-        flags = f"{len(results.recordings) - len(missed)} of {len(results.recordings)}"
-        yield name, flags, families if len(missed) < len(results.recordings) else "all"
+    if live := {
+        run.evasion: run.live.verdict != "inference"
+        for run in (each.recorded for each in results.recordings)
+        if run.live and run.live.policy_sha256 == results.policy_sha256
+    }:
+        yield _passing(f"{HARDENED}, live", live)
+    for name in (HARDENED, FIRST, *BASELINES, *_own_detectors(results)):
+        yield _passing(
+            name, {r.recorded.evasion: bool(r.counts[name].flagged) for r in results.recordings}
+        )
 
 
 def _table(rows_of: Callable[[Results], Rows], results: Results) -> str:

@@ -18,6 +18,7 @@ def add(commands: Any) -> None:
     )
     add("--quick", action="store_true", help="try every stage in under a minute; for CI")
     add("--hosts", type=Path, metavar="FILE", help="run each round's winner on these machines")
+    add("--conditions", type=Path, metavar="FILE", help="of those runs, as JSON")
     add("--steps", type=Path, metavar="FILE", help="steps to the loss; default: the shipped ones")
     add(
         "--evasion",

@@ -4,8 +4,9 @@ from argparse import Namespace
 
 import msgspec
 
-from adversary.evasions.results import STEPS_FILE, load_steps
+from adversary.evasions.results import STEPS_FILE, Conditions, load, load_steps
 from adversary.redteam import report
+from adversary.redteam.hardening import ROUNDS
 from adversary.redteam.judging import load_detector
 from adversary.redteam.results import QUICK, Size
 from adversary.redteam.study import Study
@@ -30,8 +31,9 @@ def redteam(options: Namespace) -> int:
         progress,
         own_evasions=tuple(dict.fromkeys(options.evasion)),
         own_detectors=dict(map(load_detector, options.detector)),
-        real_runs=bool(options.hosts or not options.quick),
+        real_runs=bool(options.hosts or options.conditions) if options.quick else len(ROUNDS),
         hosts=load_hosts(options.hosts) if options.hosts else None,
+        conditions=load(options.conditions, Conditions) if options.conditions else Conditions(),
     )
     results = study.run()
     page = report.write(results, study.policies, options.output)

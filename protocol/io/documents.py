@@ -1,5 +1,6 @@
 """Policy files, terms files and agreement files."""
 
+import hashlib
 import json
 import tomllib
 from collections.abc import Collection
@@ -87,6 +88,11 @@ def policy_json(policy: Policy) -> str:
     terms = ",\n".join(f"  {json.dumps(term)}" for term in policy.terms)
     head = f'"format": {policy.format}, "name": {json.dumps(policy.name)}'
     return f'{{{head}, "terms": [\n{terms}\n], "training": {json.dumps(policy.training)}}}\n'
+
+
+def policy_sha256(policy: Policy) -> str:
+    """Of its file."""
+    return hashlib.sha256(policy_json(policy).encode()).hexdigest()
 
 
 def load_record(path: Path, kind: type[T], what: str) -> T:
