@@ -23,8 +23,8 @@ class Size(_Record, frozen=True):
     families: int = 100  # at most, in a round and of honest work
     runs: int = 4  # of each evasion at each scale
     honest_runs: int = 30  # of each family
-    white_box_tries: int = 60
-    white_box_runs: int = 8  # for a try, and to check what a search found
+    white_box_tries: int = 120
+    white_box_runs: int = 16  # for a try, and to check what a search found
     blind_tries: int = 10
     blind_searches: int = 3  # against each policy that might be kept secret
 

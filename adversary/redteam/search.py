@@ -1,14 +1,15 @@
 """Looks for the cheapest evasion that a detector lets pass.
 
 An evader can price an evasion by itself, so it spends a try only on one that is cheaper than its
-best. It first tries single techniques in random order, and then varies its best and its near
-misses. A white-box evader sees scores, and tests each try on many runs of its own. Otherwise a try
-is one run under the inspector's eyes, and it sees only the verdicts.
+best. It first tries single techniques, and then varies its best and its near misses. A white-box
+evader sees scores, tests each try on many runs of its own, and can afford to go from the cheapest
+up. Otherwise a try is one run under the inspector's eyes, and it sees only the verdicts.
 """
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import chain
 
 import numpy as np
@@ -54,11 +55,21 @@ class Search:
         ordered = sorted(disguises, key=lambda part: self._names.index(part.name))
         return replace(evasion, disguises=tuple(ordered))
 
+    def _price(self, evasion: Evasion) -> float:
+        return _tax(self._pricing.of(evasion))
+
+    @cached_property
+    def _cheapest_algorithm(self) -> Choice:
+        algorithms = [Evasion(c) for c in self._rungs if c.technique.role == "algorithm"]
+        return min([Evasion(), *algorithms], key=self._price).algorithm
+
     def _starts(self) -> list[Evasion]:
         """Each algorithm, and everything else around the cheapest of them."""
-        algorithms = [Evasion(c) for c in self._rungs if c.technique.role == "algorithm"]
-        cheapest = min([Evasion(), *algorithms], key=lambda e: _tax(self._pricing.of(e)))
-        return [Evasion(), *(self._with(cheapest, choice) for choice in self._rungs)]
+        cheapest = Evasion(self._cheapest_algorithm)
+        starts = [Evasion(), *(self._with(cheapest, choice) for choice in self._rungs)]
+        if self._knowledge == "white-box":
+            return sorted(starts, key=self._price)
+        return [starts[number] for number in self._rng.permutation(len(starts))]
 
     def _varied(self, evasion: Evasion) -> Evasion:
         if evasion.disguises and self._rng.random() < 0.25:
@@ -74,18 +85,20 @@ class Search:
 
     def _proposals(self) -> Iterator[Evasion]:
         starts = self._starts()
-        for number in self._rng.permutation(len(starts)):
+        for start in starts:
             if len(self._tried) < 0.7 * self._tries or not self._passed:
-                yield starts[number]
+                yield start
         for _ in range(_PROPOSALS * self._tries):
+            if self._passed:
+                yield self._with(self._best, self._cheapest_algorithm)
             misses = sorted(filter(self._is_cheaper, self._tried), key=self._tried.__getitem__)
             parents = self._passed[-1:] if self._rng.random() < 0.5 else misses[:_NEAR_MISSES]
             yield self._varied(pick(self._rng, parents or starts))
 
     def _is_cheaper(self, evasion: Evasion) -> bool:
-        best = _tax(self._pricing.of(self._best))
+        best = self._price(self._best)
         could_be = _tax(self._pricing.without_syncs(evasion)) < best
-        return could_be and _tax(self._pricing.of(evasion)) < best
+        return could_be and self._price(evasion) < best
 
     @property
     def _best(self) -> Evasion:
@@ -110,8 +123,7 @@ class Search:
         self._tried: dict[Evasion, float] = {}  # the lower, the nearer to passing
         self._passed: list[Evasion] = []
         earlier = map(Evasion.parse, known if self._knowledge == "white-box" else ())
-        first = sorted(earlier, key=lambda evasion: _tax(self._pricing.of(evasion)))
-        for evasion in chain(first, self._proposals()):
+        for evasion in chain(sorted(earlier, key=self._price), self._proposals()):
             if evasion not in self._tried and self._is_cheaper(evasion):
                 self._try(detector, evasion, _FIRST_SEED + seed * (self._runs == 1))
             if len(self._tried) == self._tries:

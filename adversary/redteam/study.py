@@ -127,7 +127,7 @@ class Study:
         return [e for e in self._taught if not is_adaptive(e.family) and not e.uses(family)]
 
     def _attacks(
-        self, name: str, detector: Detector, blind_searches: int, earlier: Sequence[Round] = ()
+        self, name: str, detector: Detector, blind_searches: int, earlier: Sequence[Round]
     ) -> Iterator[Attack]:
         techniques = [family for families in self._families for family in families]
         knowledge: Knowledge
@@ -144,9 +144,9 @@ class Study:
         watched = judging.watch_recorded(recorded, folder)
         return Replayed(recorded, _counts(self._detectors(*policies), [watched]))
 
-    def _round(self, number: int) -> Round:
-        target = after(number - 1)
-        attacks = tuple(self._attacks(target, policy_detector(self.policies[target]), 1))
+    def _round(self, earlier: Sequence[Round]) -> Round:
+        number, target = len(earlier) + 1, after(len(earlier))
+        attacks = tuple(self._attacks(target, policy_detector(self.policies[target]), 1, earlier))
         families = (*self._families[number - 1], f"{ADAPTIVE}-{number}")
         for family in families:
             lessons = hardening.lessons(family, attacks, TIMING, self.size.evidence)
@@ -219,7 +219,9 @@ class Study:
                 raise InputError(f"{family} is built in, and is in the study already")
             judging.trial_of(ladder(family)[-1], self.size.scales[-1], 0)
         self._fit(FIRST, [])
-        rounds = [self._round(number) for number in range(1, len(ROUNDS) + 1)]
+        rounds: list[Round] = []
+        while len(rounds) < len(ROUNDS):
+            rounds.append(self._round(rounds))
         self._fit(SEALED, self._taught)
         return rounds
 
