@@ -1,8 +1,10 @@
 """Loads the real verifier and gateway over TLS."""
 
+import os
+import signal
 import time
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
@@ -24,6 +26,7 @@ from verifier.host import open_verifier
 
 SITES, COHORTS, METERS = 25, 16, 256  # 102,400 meters
 _FLEET_WINDOWS = 2
+_SENDING_S = 1
 _LISTEN = "--listen=127.0.0.1:0"
 
 
@@ -95,6 +98,17 @@ def _deliver(meter: Client, delivery: Delivery) -> ErrorId | None:
     return None
 
 
+def _in_a_burst(
+    pid: int, senders: Executor, meters: Sequence[Client], deliveries: Sequence[Delivery]
+) -> list[ErrorId]:
+    """Real meters send at the same moment. Here the gateway is paused until all have sent."""
+    os.kill(pid, signal.SIGSTOP)
+    replies = senders.map(_deliver, meters, deliveries)
+    time.sleep(_SENDING_S)
+    os.kill(pid, signal.SIGCONT)
+    return [*filter(None, replies)]
+
+
 def gateway(folder: Path) -> Iterator[Figure]:
     """Each meter has a connection of its own. No turn comes, so this is the intake alone."""
     site = Site(4, 1, replace(PATIENT, forward_s=80_000))
@@ -104,21 +118,21 @@ def gateway(folder: Path) -> Iterator[Figure]:
     site.install(folder, site.keys.gateway)
     with (
         daemon("gateway", _LISTEN, "--shadow", folder) as (pid, port),
-        ThreadPoolExecutor(16) as senders,
+        ThreadPoolExecutor(len(epochs[0])) as senders,
     ):
         meters = [Client(f"https://127.0.0.1:{port}", agreement.digest, context) for _ in epochs[0]]
-        idle_mib, used_s, refusals = memory_mib(pid), [], list[ErrorId]()
-        for deliveries in epochs:
-            before_s, began = cpu_s(pid), time.perf_counter()
-            refusals += filter(None, senders.map(_deliver, meters, deliveries))
+        idle_mib, used_s = memory_mib(pid), []
+        refusals = [*filter(None, map(_deliver, meters, epochs[0]))]  # with the handshakes
+        for deliveries in epochs[1:]:
+            before_s = cpu_s(pid)
+            refusals += _in_a_burst(pid, senders, meters, deliveries)
             used_s.append((cpu_s(pid) - before_s) / len(meters))
-            closing_s = (time.perf_counter() - began) / len(meters)
         meter_mib, began = (memory_mib(pid) - idle_mib) / len(meters), time.perf_counter()
         refusals += filter(None, [_deliver(meters[0], bad)])
         refusal_s = time.perf_counter() - began
     if refusals != [ErrorId.BAD_OPENING] * 2:
         raise RuntimeError(f"the gateway's refusals were {refusals[:5]}")
-    report_s, bare_s = sum(used_s[1:]) / len(used_s[1:]), _bare_check_s(3000)
+    report_s, bare_s = sum(used_s) / len(used_s), _bare_check_s(3000)
     fleet_rate = SITES * COHORTS * METERS / PATIENT.epoch_s
     yield Figure(
         "One gateway's intake over TLS, a request for each report",
@@ -126,7 +140,7 @@ def gateway(folder: Path) -> Iterator[Figure]:
         f"the fleet sends {fleet_rate:,.0f} a second; a bare check: {1e6 * bare_s:.0f} µs",
         "keeps up with the verifier's fleet",
         report_s * fleet_rate <= 1,
-        numbers={"report_s": report_s, "closing_s": closing_s, "connection_mib": meter_mib},
+        numbers={"report_s": report_s, "closing_s": used_s[-1], "connection_mib": meter_mib},
     )
     yield Figure(
         f"Finding one bad opening among {len(meters) * len(epochs):,}",

@@ -19,6 +19,7 @@ from benchmarks.measuring import Figure
 from protocol import agreement, policy
 from protocol.encoding import MAX_MESSAGE_BYTES
 from protocol.io.files import replacing
+from protocol.io.server import MAX_FRAMING_BYTES
 from protocol.messages import MAX_BATCH_REPORTS
 from protocol.timing import Timing
 
@@ -78,6 +79,7 @@ def _sizing(numbers: dict[str, float]) -> Iterator[list[str]]:
 def _limits() -> list[tuple[str, str]]:
     return [
         ("A request or a reply; an entry of a bundle", f"{MAX_MESSAGE_BYTES >> 20} MiB"),
+        ("The headers of a request", f"{MAX_FRAMING_BYTES >> 10} KiB"),
         ("Reports in a batch", f"{MAX_BATCH_REPORTS:,}"),
         ("An agreement, plan or policy file", f"{agreement.MAX_AGREEMENT_BYTES >> 20} MiB"),
         ("An agreement's terms, with the policy", f"{MAX_MESSAGE_BYTES >> 20} MiB"),

@@ -16,13 +16,14 @@ from nacl.signing import SigningKey
 from adversary.pages import DOCS, fill
 from benchmarks import speed
 from protocol import group
-from protocol.encoding import MAX_MESSAGE_BYTES
-from protocol.errors import ErrorId, InputError, Unreachable
+from protocol.encoding import MAX_MESSAGE_BYTES, decode, encode
+from protocol.errors import ErrorId, InputError, Refusal, Unreachable
+from protocol.io.application import Application
 from protocol.io.client import Client, checked_url
-from protocol.io.server import application
 from protocol.io.tls import client_context, server_context
-from protocol.messages import Reason, Route
+from protocol.messages import Delivery, Reason, Route
 from protocol.signing import public_key
+from prover.gateway import Gateway
 from tests.support import Site, at, reasons, refusal_of
 
 KEY = SigningKey(bytes(32))
@@ -55,6 +56,50 @@ def test_a_batch_is_refused_for_its_first_fault_and_can_fork_within_itself():
     assert reasons(verifier) == [Reason.REPORT_FORK]
 
 
+def test_reports_taken_together_get_the_replies_and_the_store_that_they_would_one_by_one():
+    site = Site().run()
+    first, second, *later = [body for _, body in site.deliveries]
+    delivery = decode(Delivery, later[0])
+    forked = replace(delivery, report=site.report_with(delivery.report, previous=b"x" * 32))
+    unopened = replace(decode(Delivery, second), blind=delivery.blind)
+    bodies = [first, first, encode(unopened), b"junk", second, encode(forked), *later]
+    outcomes = []
+    for groups in ([bodies], [[body] for body in bodies]):
+        gateway = Gateway(site.agreement, site.keys.gateway, None)
+        replies = [reply for each in groups for reply in gateway.intake.take_reports(each, at(9))]
+        stored = [gateway.database.rows(f"SELECT * FROM {name}") for name in ("links", "waiting")]
+        outcomes.append(([getattr(reply, "error_id", "taken") for reply in replies], stored))
+    assert outcomes[0] == outcomes[1]
+    refused = ["replayed", "bad-opening", "malformed"]
+    assert outcomes[0][0] == ["taken", *refused, "taken", "conflict", "taken", "taken"]
+
+
+def replies_to(application, requests):
+    async def replies():
+        transport = httpx.ASGITransport(application)
+        async with httpx.AsyncClient(transport=transport, base_url="http://test") as http:
+            return await asyncio.gather(*(http.post(to, content=body) for to, body in requests))
+
+    return asyncio.run(replies())
+
+
+def test_reports_that_arrive_together_share_a_write_and_each_gets_its_own_reply():
+    groups = []
+
+    def take(agreement, bodies, _):
+        groups.append(len(bodies))
+        if agreement == "broken":
+            raise Unreachable("the disk is full")
+        return [Refusal(ErrorId.CONFLICT, "") if body == b"7" else body for body in bodies]
+
+    requests = [(f"/v1/{name}/report", b"%d" % n) for n in range(300) for name in ("a", "broken")]
+    replies = replies_to(Application(None, take), requests)
+    assert sorted(groups) == [44, 44, 256, 256]
+    assert {reply.status_code for reply in replies[1::2]} == {503}
+    taken = [reply.content for reply in replies if reply.is_success]
+    assert (taken, replies[14].status_code) == ([b"%d" % n for n in range(300) if n != 7], 409)
+
+
 def test_slow_messages_of_one_agreement_do_not_hold_up_another():
     released = threading.Event()
 
@@ -63,13 +108,8 @@ def test_slow_messages_of_one_agreement_do_not_hold_up_another():
             released.set()
         return bytes([released.wait(20)])
 
-    async def replies():
-        transport = httpx.ASGITransport(application(handle))
-        async with httpx.AsyncClient(transport=transport, base_url="http://test") as http:
-            names = ["slow"] * 12 + ["other"]
-            return await asyncio.gather(*(http.post(f"/v1/{name}/batch") for name in names))
-
-    assert {reply.content for reply in asyncio.run(replies())} == {b"\x01"}
+    requests = [(f"/v1/{name}/batch", b"") for name in ["slow"] * 12 + ["other"]]
+    assert {reply.content for reply in replies_to(Application(handle), requests)} == {b"\x01"}
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from protocol.io import tls
 from protocol.io.client import Client
 from protocol.io.documents import load_agreement, policy_json
 from protocol.io.keys import create_key, load_key
+from protocol.io.server import MAX_FRAMING_BYTES
 from protocol.io.tls import client_context
 from protocol.messages import ErrorReply, Query, Route
 from protocol.signing import public_key
@@ -153,6 +154,28 @@ def test_bad_requests_get_an_error_id_and_store_nothing(daemons):
         )
         assert connection.recv(100).startswith(b"HTTP/1.1 413")  # without waiting for the body
     assert kept(store) == before
+
+
+def test_endless_headers_and_requests_ahead_of_their_replies_end_the_connection(daemons):
+    port = int(daemons.start("gateway", "gateway", "--listen=127.0.0.1:0", "--shadow"))
+    context, request = daemons.context("a", "gateway"), b"POST /v1/a/nonce HTTP/1.1\r\nHost: x\r\n"
+
+    def reply_to(*parts):
+        with context.wrap_socket(socket.create_connection(("127.0.0.1", port), 30)) as connection:
+            try:
+                for part in parts:
+                    connection.sendall(part)
+                    reply = connection.recv(12)
+                    while reply and b"agreement" not in reply:
+                        reply += connection.recv(1000)
+            except (ConnectionError, ssl.SSLError):
+                return b""
+            return reply[:12]
+
+    large = request + b"a: b\r\n" * (MAX_FRAMING_BYTES // 8)
+    assert reply_to(large + b"\r\n", large + b"\r\n") == b"HTTP/1.1 404"
+    assert reply_to(large + b"a: b\r\n" * (MAX_FRAMING_BYTES // 8)) == b""
+    assert reply_to((request + b"\r\n") * 2) == b""
 
 
 def test_an_agreement_is_not_used_until_both_have_signed(tmp_path, capsys, caplog):

@@ -4,6 +4,7 @@ from nacl.signing import SigningKey
 
 from fabricproof.logs import log_to_stderr
 from protocol.agreement import Agreement
+from protocol.io.application import Application
 from protocol.io.client import Client, checked_url
 from protocol.io.clock import now_ms
 from protocol.io.folder import Folder
@@ -24,12 +25,12 @@ def gateway(options: Namespace) -> int:
     if not options.shadow:
         checked_url(options.verifier)
     host = GatewayHost(Folder(options.folder), now_ms, None if options.shadow else dial)
-    serve(options.listen, host.context, host.handle, host.tick)
+    serve(options.listen, host.context, Application(host.handle, host.take_reports), host.tick)
     return 0
 
 
 def verifier(options: Namespace) -> int:
     log_to_stderr(options.log_json)
     host = VerifierHost(Folder(options.folder), now_ms())
-    serve(options.listen, host.context, host.handle, host.tick)
+    serve(options.listen, host.context, Application(host.handle), host.tick)
     return 0

@@ -2,7 +2,7 @@
 
 import ssl
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import ClassVar, Generic, Protocol, TypeVar
 
 from nacl.signing import SigningKey
@@ -24,6 +24,7 @@ class Service(Protocol):
 
 
 S = TypeVar("S", bound=Service)
+T = TypeVar("T")
 
 
 class Host(ABC, Generic[S]):
@@ -85,15 +86,18 @@ class Host(ABC, Generic[S]):
                 contexts[name] = server_context(*identity)
         return contexts.get(name)
 
-    def handle(self, agreement: str, route: str, body: bytes, now_ms: int) -> bytes:
+    def _ask(self, agreement: str, request: Callable[[S], T]) -> T:
         if agreement in self._behind:
             raise Unreachable(f"agreement {agreement} is not being served")
         if agreement not in self.services:
             raise Refusal(ErrorId.NOT_FOUND, "no such agreement")
         try:
-            return self.services[agreement].handle(route, body, now_ms)
+            return request(self.services[agreement])
         except STORE_ERRORS as error:
             raise Unreachable(f"the store of agreement {agreement}: {error}") from error
+
+    def handle(self, agreement: str, route: str, body: bytes, now_ms: int) -> bytes:
+        return self._ask(agreement, lambda service: service.handle(route, body, now_ms))
 
     def tick(self, now_ms: int) -> None:
         """Agreements that are over get a turn only now and then. None can stop another."""

@@ -1,12 +1,12 @@
 """The gateway's daemon: every agreement in its folder, each with a store and keys of its own."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 
 from nacl.signing import SigningKey
 
 from protocol.agreement import Agreement
 from protocol.encoding import encode
-from protocol.errors import InputError
+from protocol.errors import InputError, Refusal
 from protocol.io.folder import Folder
 from protocol.io.host import Host
 from protocol.messages import Call
@@ -28,6 +28,11 @@ class GatewayHost(Host[Gateway]):
         self._clock, self._dial = clock, dial
         self._uplinks: dict[bytes, Call | None] = {}
         super().__init__(folder, clock())
+
+    def take_reports(
+        self, agreement: str, bodies: Sequence[bytes], now_ms: int
+    ) -> list[bytes | Refusal]:
+        return self._ask(agreement, lambda gateway: gateway.intake.take_reports(bodies, now_ms))
 
     def _open(self, agreement: Agreement, key: SigningKey) -> Gateway:
         has_tpms = any(meter.tpm for cohort in agreement.cohorts for meter in cohort.meters)

@@ -1,6 +1,7 @@
 """What the gateway takes from meters and witnesses. It checks every opening in the clear."""
 
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 from protocol import cosigning, group
 from protocol.agreement import Agreement
@@ -12,7 +13,7 @@ from protocol.io.database import Database
 from protocol.io.ledger import Ledger
 from protocol.messages import PART_BYTES, Delivery, Part, Place, Route
 from protocol.proof import Opening
-from protocol.reports import CheckedReport, check_quote, check_report, forks
+from protocol.reports import Chains, CheckedReport, check_quote, check_report, forks
 from protocol.signing import Signed, open_signed
 from protocol.summary import within
 from protocol.timing import CLOCK_SKEW_MS
@@ -29,6 +30,12 @@ CREATE TABLE testimonies (
 """
 
 
+class _Checked(NamedTuple):
+    delivery: Delivery
+    report: CheckedReport
+    opening: Opening
+
+
 class Intake:
     def __init__(
         self, agreement: Agreement, database: Database, random_bytes: group.RandomBytes
@@ -43,8 +50,10 @@ class Intake:
     def handle(self, route: str, body: bytes, now_ms: int) -> bytes:
         match route:
             case Route.REPORT:
-                self._take(body, now_ms)
-                return encode(bool(self.amendments))
+                [reply] = self.take_reports([body], now_ms)
+                if isinstance(reply, Refusal):
+                    raise reply
+                return reply
             case Route.WITNESS:
                 opener = decode(Opener, body)
                 with self._database.transaction():
@@ -58,31 +67,60 @@ class Intake:
                 return self.amendments[part.amendment][part.offset : part.offset + PART_BYTES]
         raise Refusal(ErrorId.NOT_FOUND, "no such route, nonce or amendment")
 
-    def _take(self, body: bytes, now_ms: int) -> None:
+    def take_reports(self, bodies: Sequence[bytes], now_ms: int) -> list[bytes | Refusal]:
+        """The replies that they would get one by one, but for one durable write."""
+        replies: list[bytes | Refusal] = [encode(bool(self.amendments))] * len(bodies)
+        checked: dict[int, _Checked] = {}
+        for number, body in enumerate(bodies):
+            try:
+                if owed := self._check(body, now_ms):
+                    checked[number] = owed
+            except Refusal as refusal:
+                replies[number] = refusal
+        with self._database.transaction():
+            chains = self._ledger.chains(each.report for each in checked.values())
+            held, waiting = [], []
+            for number, each in checked.items():
+                try:
+                    turn = self._chain(each, chains, now_ms)
+                except Refusal as refusal:
+                    replies[number] = refusal
+                    continue
+                held.append(report := each.report)
+                waiting.append(
+                    (report.cohort, turn, report.link.epoch, report.meter, bodies[number])
+                )
+            self._ledger.link(held)
+            self._database.insert("waiting", waiting)
+        return replies
+
+    def _check(self, body: bytes, now_ms: int) -> _Checked | None:
         agreement, delivery = self._agreement, decode(Delivery, body)
         report = check_report(agreement, delivery.report, now_ms)
         require(report.key not in self.revoked, ErrorId.REVOKED, "the key is revoked")  # G1
         expired = agreement.windows_expired(report.cohort, now_ms)
         require(report.window >= expired, ErrorId.EXPIRED, "its retention is over")
         if report.window >= agreement.schedules[report.cohort].windows_begun(self.end_ms):
-            return  # no longer owed, so it must not leave
+            return None  # no longer owed, so it must not leave
         if report.boot_key or delivery.quote:  # G2
             quoted = delivery.quote and check_quote(agreement, delivery.quote).covers(report)
             require(quoted, ErrorId.BAD_QUOTE, "no quote covers the report")
         opening = Opening(unpack_summary(delivery.summary), group.decode_scalar(delivery.blind))
         if not report.witnessed:
             self._require_opens(opening, report)
-        with self._database.transaction():
-            neighbours = self._ledger.chains([report]).neighbours(report)  # G4
-            require(report.link not in neighbours, ErrorId.REPLAYED, "the report is already held")
-            forked = forks(report.link, neighbours)
-            require(not forked, ErrorId.CONFLICT, "it contradicts the meter's other reports")
-            turn = report.link.epoch + 1
-            if report.witnessed:
-                turn = self._require_cosigned(delivery, opening, report, now_ms)
-            self._ledger.link([report])
-            place = report.cohort, turn, report.link.epoch, report.meter
-            self._database.run("INSERT INTO waiting VALUES (?, ?, ?, ?, ?)", *place, body)
+        return _Checked(delivery, report, opening)
+
+    def _chain(self, checked: _Checked, chains: Chains, now_ms: int) -> int:
+        """Returns the turn at which the report leaves."""
+        link, neighbours = checked.report.link, chains.neighbours(checked.report)  # G4
+        require(link not in neighbours, ErrorId.REPLAYED, "the report is already held")
+        forked = forks(link, neighbours)
+        require(not forked, ErrorId.CONFLICT, "it contradicts the meter's other reports")
+        turn = link.epoch + 1
+        if checked.report.witnessed:
+            turn = self._require_cosigned(*checked, now_ms)
+        chains.add(checked.report)
+        return turn
 
     def _require_opens(self, opening: Opening, report: CheckedReport) -> None:  # G3
         schema, epoch = self._agreement.schema, report.link.epoch
@@ -130,7 +168,7 @@ class Intake:
         return seed
 
     def _require_cosigned(
-        self, delivery: Delivery, opening: Opening, report: CheckedReport, now_ms: int
+        self, delivery: Delivery, report: CheckedReport, opening: Opening, now_ms: int
     ) -> int:
         place = report.cohort, report.window
         turn, (seed, pinned) = self._witness_turn(place, now_ms), self._held(place)
