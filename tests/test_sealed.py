@@ -21,6 +21,7 @@ from protocol.sealed.secret import linear_form
 from protocol.summary import schema_for
 from protocol.terms import Budget
 from tests.support import LOUD, LOUDNESS, QUIET, TERMS, TIMING, Site, reasons, refusal_of, steady
+from verifier import remarks
 
 SIZES = [0] * 4 + [1] * 8  # seconds of 16 MiB or more
 LINEAR = Policy(
@@ -80,6 +81,7 @@ def test_an_unsealing_too_late_for_an_appeal_leaves_the_result_asserted(site, la
     assert verifier.outcome().is_asserted((0, 0))
     verifier.declare(Unsealing(site.agreement.digest, site.secret), site.now_ms + 1000 * later_s)
     assert verifier.outcome().is_asserted((0, 0)) == asserted
+    assert any("too late" in note for note in remarks.notes(verifier.outcome())) == asserted
 
 
 def test_a_result_that_the_unsealing_overturns_can_be_restored_by_an_appeal():

@@ -46,6 +46,8 @@ def notes(outcome: Outcome) -> list[str]:
         found.append(
             "Until the policy is unsealed, the classifier's claim is the inspector's word."
         )
+    elif any(map(outcome.is_asserted, outcome.results)):
+        found.append("In `asserted` windows the policy was unsealed too late for an appeal.")
     if outcome.overturned:
         found.append(
             f"The inspector did not follow its policy in {len(outcome.overturned)} windows."
