@@ -1,4 +1,4 @@
-"""Fuzzes the daemons' handlers and the bundle check: `python -m tests.fuzz -max_total_time=60`.
+"""Fuzzes requests, replies and bundles: `python -m tests.fuzz -max_total_time=60`.
 
 An input is a case's number and a message body. The body is signed with the right key, so that
 it reaches the checks behind the signature. Anything but an InputError is a finding.
@@ -21,15 +21,19 @@ from harness.bundles import exported
 from harness.watching import Watching
 from protocol.agreement import Agreement, SignedDraft
 from protocol.encoding import decode, encode, labelled
-from protocol.errors import InputError
+from protocol.errors import InputError, Unreachable
 from protocol.messages import Query, Route
+from protocol.sealed.messages import Unsealing
 from protocol.signing import Signed
 from protocol.terms import Budget
 from prover.gateway import Gateway
 from tests.support import QUIET, TERMS, Site, relogged, steady
+from tests.test_sealed import SEALED
+from tests.vectors import tpm
 from verifier import bundle
 
 _OURS = "protocol.", "prover.", "verifier."
+_VERIFIERS = "result", "challenge", "assertion", "unsealing"
 _ODD = [None, True, 0, 1, 2, -1, 255, 2**31, 2**32 - 1, 2**48 - 1, 2**63, 2**64 - 1, 0.5, "", "\0"]
 _ODD += [b"", bytes(32), bytes(33), b"\xff" * 32, [], [[]], {}]
 
@@ -38,16 +42,15 @@ def signed(key, label, body):
     return Signed(body, key.sign(labelled(label, body)).signature)
 
 
-def as_it_stands(service):
-    """Its handler, which starts from today's store each time."""
-    connection = service.database._connection
-    snapshot = connection.serialize()
+def as_it_stands(service, new):
+    """Gives a copy of the service, with today's store each time."""
+    snapshot = service.database._connection.serialize()
 
-    def handle(*request):
-        connection.deserialize(snapshot)
-        service.handle(*request)
+    def copy():
+        (fresh := new()).database._connection.deserialize(snapshot)
+        return fresh
 
-    return handle
+    return copy
 
 
 class Recorded(Site):
@@ -55,43 +58,73 @@ class Recorded(Site):
 
     def __init__(self, *arguments, **options):
         super().__init__(*arguments, **options)
-        self.cases = []
+        self.cases, self.meters = [], {}
+
+    def new_meter(self, cohort, number):
+        return self.meters.setdefault(number, super().new_meter(cohort, number))
+
+    def site_key(self, number):
+        return [*self.meter_keys[0], self.witness_key][number]
+
+    def key_for(self, label):
+        if label == Route.QUOTE:
+            return self.site_key(0)
+        return self.keys.verifier if label in _VERIFIERS else self.keys.gateway
+
+    def gateway_as_it_stands(self):
+        def new(nonce=self.gateway.intake.nonce):
+            (gateway := Gateway(self.agreement, self.keys.gateway, None)).intake.nonce = nonce
+            return gateway
+
+        return as_it_stands(self.gateway, new)
 
     def call_gateway(self, route, body):
-        copy = Gateway(self.agreement, self.keys.gateway, None)
-        copy.database._connection.deserialize(self.gateway.database._connection.serialize())
-        handle, now_ms = as_it_stands(copy), self.now_ms
-        self.cases.append((body, lambda other: handle(route, other, now_ms)))
+        copy, now_ms = self.gateway_as_it_stands(), self.now_ms
+
+        def handle(other):
+            copy().handle(route, other, now_ms)
+
+        self.cases.append((body, handle))
         if route == Route.REPORT:
             (report, signature), *rest = msgpack.unpackb(body)
-            key = [*self.meter_keys[0], self.witness_key][msgpack.unpackb(report)[2]]
+            _, _, number, *_, boot_key = msgpack.unpackb(report)
+            key = self.meters[number]._boot.key if boot_key else self.site_key(number)
 
             def deliver(other):
                 item = [other, signature] if other == report else signed(key, "report", other)
-                handle(route, encode([item, *rest]), now_ms)
+                handle(encode([item, *rest]))
 
             self.cases.append((report, deliver))
         return super().call_gateway(route, body)
 
     def call_verifier(self, route, body):
-        copy = self.new_verifier()
-        copy.database._connection.deserialize(self.verifier.database._connection.serialize())
-        handle, now_ms = as_it_stands(copy), self.now_ms
-        label = Query.label if route in (Route.NEWS, Route.SEALED) else route
+        verifier, now_ms = as_it_stands(self.verifier, self.new_verifier), self.now_ms
+        gateway, reply = self.gateway_as_it_stands(), super().call_verifier(route, body)
+        label = Query.label if route in (Route.NEWS, Route.SEALED, Route.NONCE) else route
 
         def send(other):
-            handle(route, encode(signed(self.keys.gateway, label, other)), now_ms)
+            verifier().handle(route, encode(signed(self.key_for(label), label, other)), now_ms)
 
-        self.cases.append((decode(Signed, body).body, send))
-        return super().call_verifier(route, body)
+        def hear(other):
+            replies = [other]
+
+            def call(asked, _):
+                if asked == route and replies:
+                    return replies.pop()
+                raise Unreachable("only one reply is tried")
+
+            with suppress(Unreachable):
+                gateway()._talk(now_ms, call)
+
+        self.cases += [(decode(Signed, body).body, send), (reply, hear)]
+        return reply
 
     def bundle_cases(self):
         entries = list(self.verifier.entries())
 
         def check(number, other):
             entry = entries[number]
-            key = self.keys.verifier if entry.label == "result" else self.keys.gateway
-            changed = replace(entry, message=signed(key, entry.label, other))
+            changed = replace(entry, message=signed(self.key_for(entry.label), entry.label, other))
             bundle.check(
                 BytesIO(relogged(self, [*entries[:number], changed, *entries[number + 1 :]]))
             )
@@ -106,6 +139,9 @@ class Recorded(Site):
         yield from ((each.message.body, partial(check, n)) for n, each in enumerate(entries))
 
 
+class RecordedWithTpm(Recorded, tpm.Measured): ...
+
+
 def cases():
     terms, recording = replace(TERMS, budgets=(Budget("all", "cohort", 2**30),)), steady(QUIET)
     slow = replace(TERMS, timing=replace(TERMS.timing, epoch_s=10, deadline_s=60))
@@ -114,8 +150,14 @@ def cases():
         Recorded(recording, terms=terms),
         Recorded(recording, terms=replace(terms, mode="open")),
         Recorded(watched, terms=slow, watched=Watching(watched)),
+        RecordedWithTpm(*tpm.kept_device()),
+        sealed := Recorded(recording, terms=SEALED),
     )
-    return [case for site in sites for case in (*site.run().cases, *site.bundle_cases())]
+    for site in sites:
+        site.run()
+    sealed.verifier.declare(Unsealing(sealed.agreement.digest, sealed.secret), sealed.now_ms)
+    sealed.tick(60)
+    return [case for site in sites for case in (*site.cases, *site.bundle_cases())]
 
 
 def changed(value, rng):

@@ -75,13 +75,16 @@ def _session(tpm, quoter):
     return session(site, scripts, asked, tpm=shown)
 
 
-def make():
+def kept_device():
+    """The TPM of the stored vectors, with the quotes that it gave."""
     kept, unhex = load("tpm")["worked"]["tpm"], bytes.fromhex
     quotes = {(pcrs, unhex(data)): [*map(unhex, quote)] for pcrs, data, *quote in kept["quotes"]}
+    return Tpm(unhex(kept["key"]), PCRS, unhex(kept["pcr_digest"])), lambda *asked: quotes[asked]
+
+
+def make():
     try:
-        return _session(
-            Tpm(unhex(kept["key"]), PCRS, unhex(kept["pcr_digest"])), lambda *q: quotes[q]
-        )
+        return _session(*kept_device())
     except KeyError:
         with software_tpm() as tpm:
             return _session(tpm.device.enrol(PCRS), tpm.device.quote)
