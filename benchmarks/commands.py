@@ -3,6 +3,7 @@
 import random
 import subprocess
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -86,34 +87,38 @@ def classify(folder: Path) -> Iterator[Figure]:
     yield _ratio("classify", pairs, "pyarrow only reads the trace", 3)
 
 
-def _bare_s(nodes: int) -> tuple[float, float]:
-    """The signature and group operations of one window: in `attest`, and in `verify`."""
+def _bare_s(nodes: int, windows: int) -> tuple[float, float]:
+    """The signature and group operations in `attest`, and in `verify`."""
     terms, key = Terms(load_policy()), SigningKey.generate()
     epochs, schema = terms.timing.epochs, schema_for(terms.timing)
     circuit = Claims(terms, [[Port("all", MAX_PORT_RATE)]] * nodes).circuit(Basis())
     signed, point = key.sign(bytes(130)), group.encode_point(group.generator(0))
-    lengths = schema.slots, len(circuit.hints(circuit.highs))
-    vectors = [[random.getrandbits(256) for _ in range(length)] for length in lengths]
+    hints = circuit.hints(circuit.highs)
+    masks = [[random.getrandbits(256) for _ in vector] for vector in (circuit.highs[0], hints)]
+    summaries = {epoch: [0] * len(schema.highs(epoch)) for epoch in range(epochs)}
 
-    proof_s = least_s(lambda: [group.commit(vector, 1) for vector in vectors])
+    inputs_s, hints_s = (least_s(partial(group.commit, vector, 1)) for vector in masks)
+    generators_s = least_s(lambda: [*map(group.generator.__wrapped__, range(len(hints)))])
     check_s = least_s(lambda: key.verify_key.verify(signed), 500)
-    sign_s, decode_s = (
-        least_s(lambda: key.sign(signed), 500),
-        least_s(lambda: group.decode_point(point), 500),
-    )
-    commit_s = least_s(lambda: [schema.commit(schema.highs(e), e, 7) for e in range(epochs)], 20)
+    sign_s = least_s(lambda: key.sign(signed), 500)
+    decode_s = least_s(lambda: group.decode_point(point), 500)
+    commit_s = least_s(lambda: [schema.commit(s, e, 2**255) for e, s in summaries.items()], 20)
     reports, messages = nodes * epochs, 2 * (epochs + 2)  # batches, answer, result; their receipts
-    verify_s = reports * (check_s + decode_s) + messages * check_s + proof_s
-    return 2 * verify_s + (reports + messages) * sign_s + 2 * nodes * commit_s, verify_s
+    verify_s = reports * (check_s + decode_s) + messages * check_s + hints_s
+    attest_s = 2 * verify_s + inputs_s + (reports + messages) * sign_s + 2 * nodes * commit_s
+    return generators_s + windows * attest_s, generators_s + windows * verify_s
 
 
 def attest(folder: Path) -> Iterator[Figure]:
     attesting, verifying, bundle = [], [], folder / "bundle"
     for nodes, windows in _sizes(32, 2):
         made = _run(*FABRICPROOF, "attest", _trace(folder, nodes, windows), "--bundle", bundle)
-        checked, (attest_s, verify_s) = _run(*FABRICPROOF, "verify", bundle), _bare_s(nodes)
-        attesting.append((made.cpu_s, windows * attest_s))
-        verifying.append((checked.cpu_s, windows * verify_s))
+        checked, (attest_s, verify_s) = (
+            _run(*FABRICPROOF, "verify", bundle),
+            _bare_s(nodes, windows),
+        )
+        attesting.append((made.cpu_s, attest_s))
+        verifying.append((checked.cpu_s, verify_s))
         size = f"{nodes} nodes, {windows} windows, a bundle of {bundle.stat().st_size / 1e6:.1f} MB"
         yield Figure(size, f"`attest`: {made}; `verify`: {checked}", region="growth")
     for command, pairs in (("attest", attesting), ("verify", verifying)):

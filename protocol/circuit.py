@@ -17,6 +17,7 @@ from protocol.errors import InputError
 
 MAX_BITS = 200
 _LIMIT = 2**MAX_BITS
+_TOO_LARGE = f"a value could reach 2^{MAX_BITS}"
 
 
 class Wire(NamedTuple):
@@ -25,15 +26,12 @@ class Wire(NamedTuple):
     high: int
 
     def scaled(self, factor: int) -> "Wire":
-        value, low, high = self
-        if factor < 0:
-            low, high = high, low
-        return _bounded(value * factor, low * factor, high * factor)
+        return _weighted([factor], [self])
 
 
 def _bounded(value: int, low: int, high: int) -> Wire:
     if low <= -_LIMIT or high >= _LIMIT:
-        raise InputError(f"a value could reach 2^{MAX_BITS}")
+        raise InputError(_TOO_LARGE)
     return Wire(value, low, high)
 
 
@@ -43,6 +41,18 @@ def total(wires: Iterable[Wire]) -> Wire:
         value += wire.value
         low += wire.low
         high += wire.high
+    return _bounded(value, low, high)
+
+
+def _weighted(factors: Iterable[int], wires: Iterable[Wire]) -> Wire:
+    value = low = high = 0
+    for factor, (own, least, most) in zip(factors, wires, strict=True):
+        if factor < 0:
+            least, most = most, least
+        least, most = least * factor, most * factor
+        if least <= -_LIMIT or most >= _LIMIT:
+            raise InputError(_TOO_LARGE)
+        value, low, high = value + own * factor, low + least, high + most
     return _bounded(value, low, high)
 
 
@@ -63,7 +73,7 @@ class Evaluator:
         """A sum of products costs one hint, or none if one side is public."""
         for public, other in ((left, right), (right, left)):
             if all(wire.low == wire.high for wire in public):
-                return total(b.scaled(a.low) for a, b in zip(public, other, strict=True))
+                return _weighted([wire.low for wire in public], other)
         pairs = list(zip(left, right, strict=True))
         lows, highs = zip(*(_product_bounds(a, b) for a, b in pairs), strict=True)
         if sum(lows) == sum(highs):
@@ -114,7 +124,11 @@ class Constrained(Evaluator):
         first = len(self.hints)
         if first + count > self._most_hints:
             raise InputError(f"the proof would need more than {self._most_hints} hints")
-        self.hints += in_the_clear if self._given is None else self._given[first : first + count]
+        if self._given is None:
+            self.hints += in_the_clear
+        else:  # the caller finds out from their number if too few were given
+            self.hints += self._given[first : first + count]
+            self.hints += [0] * (first + count - len(self.hints))
         return self.hints[first:]
 
     def _product(self, products: int) -> int:
@@ -154,8 +168,10 @@ class Circuit:
         ]
         return self.outputs(evaluator, wires)
 
-    def evaluate(self, inputs: Sequence[Sequence[int]]) -> tuple[bool, ...]:
-        return tuple(bool(wire.value) for wire in self.run(Evaluator(), inputs))
+    def evaluate(
+        self, inputs: Sequence[Sequence[int]], evaluator: Evaluator | None = None
+    ) -> tuple[bool, ...]:
+        return tuple(bool(wire.value) for wire in self.run(evaluator or Evaluator(), inputs))
 
     def hints(self, inputs: Sequence[Sequence[int]]) -> list[int]:
         evaluator = Constrained()

@@ -30,8 +30,7 @@ class Record(msgspec.Struct, array_like=True, frozen=True, forbid_unknown_fields
 
 
 def encode(value: object) -> bytes:
-    encoded: bytes = msgpack.packb(value, default=msgspec.structs.astuple)
-    return encoded
+    return msgspec.msgpack.encode(value)
 
 
 def decode(kind: type[T], data: bytes) -> T:

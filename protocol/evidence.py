@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from protocol import group, proof
 from protocol.agreement import Agreement
-from protocol.circuit import Circuit
+from protocol.circuit import Circuit, Constrained
 from protocol.encoding import decode, digest, encode
 from protocol.errors import ErrorId, Refusal, require
 from protocol.messages import Answer, Basis, Place
@@ -60,13 +60,11 @@ class Question:
         return Statement(self.digest, self._circuit, self._commitments, claims)
 
     def answer(self, openings: Sequence[Opening], random_bytes: group.RandomBytes) -> Answer:
-        inputs = [opening.values for opening in openings]
-        claims = self._circuit.evaluate(inputs)
+        claims = self._circuit.evaluate([each.values for each in openings], noted := Constrained())
         if self._agreement.terms.mode == "open":
             evidence = encode([pack_opening(opening) for opening in openings])
         else:
-            hints = self._circuit.hints(inputs)
-            evidence = proof.prove(self.statement(claims), openings, hints, random_bytes)
+            evidence = proof.prove(self.statement(claims), openings, noted.hints, random_bytes)
         return Answer(self._agreement.digest, *self._place, self._basis, claims, evidence)
 
     def is_settled_by(self, answer: Answer) -> bool:

@@ -144,9 +144,10 @@ def _digit_points(index: int, shift: int) -> Iterator[Point]:
 
 
 class SmallCommitter:
-    """Commits to bounded values, with the same additions for any values."""
+    """Commits to bounded values, by as many additions for any that are no fuller than `fullest`."""
 
-    def __init__(self, highs: Sequence[int]) -> None:
+    def __init__(self, highs: Sequence[int], fullest: Sequence[int]) -> None:
+        self._additions = sum(-(-high.bit_length() // _DIGIT_BITS) for high in fullest)
         digits = [
             (index, shift)
             for index, high in enumerate(highs)
@@ -159,4 +160,6 @@ class SmallCommitter:
     def commit(self, values: Sequence[int], blind: int) -> Point:
         """The caller has checked that each value is within its bounds."""
         digits = np.array(values, np.int64)[self._slots] >> self._shifts & 2**_DIGIT_BITS - 1
-        return add([_blinding(blind - len(digits)), self._table.sum(self._firsts + digits)])
+        count = max(self._additions, int(np.count_nonzero(digits)))
+        entries = (self._firsts + digits)[(digits == 0).argsort(kind="stable")[:count]]
+        return add([_blinding(blind - len(entries)), self._table.sum(entries)])

@@ -7,12 +7,15 @@ those openings. spec/proof.md has the construction, its sources and the security
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from itertools import zip_longest
+from typing import Annotated, NamedTuple
+
+from msgspec import Meta
 
 from protocol import group
 from protocol.circuit import Circuit, Constrained
 from protocol.encoding import Record, decode, encode, labelled
-from protocol.errors import Refusal
+from protocol.errors import ErrorId, Refusal, require
 from protocol.group import ORDER, Point, RandomBytes, add, commit, multiply
 
 
@@ -36,7 +39,7 @@ class Proof(Record, frozen=True):
     masks: tuple[bytes, ...]
     linear_term: bytes
     constant_term: bytes
-    responses: tuple[bytes, ...]  # the scalars of the masked vector, then its blind
+    responses: Annotated[tuple[bytes, ...], Meta(min_length=1)]  # masked scalars, then the blind
     terms_blind: bytes
 
 
@@ -57,6 +60,7 @@ def residual(statement: Statement, vectors: Sequence[Sequence[int]], x: int, y: 
     """The circuit's constraints on masked vectors, folded into one with powers of y."""
     evaluator = Constrained(x, vectors[-1])
     outputs = statement.circuit.run(evaluator, vectors[:-1])
+    require(len(evaluator.hints) == len(vectors[-1]), ErrorId.MALFORMED, "not its hints")
     for wire, claimed in zip(outputs, statement.outputs, strict=True):
         evaluator.require_equal(wire, claimed)
     folded = 0
@@ -106,23 +110,36 @@ def prove(
 
 def _read_response(data: bytes) -> Opening:
     size = group.SCALAR_BYTES
+    require(data, ErrorId.MALFORMED, "a response has no blind")
     *values, blind = (group.decode_scalar(data[i : i + size]) for i in range(0, len(data), size))
     return Opening(values, blind)
 
 
-def _opens(response: Opening, secret: Point, mask: bytes, x: int) -> bool:
-    return group.same(commit(*response), add([multiply(secret, x), group.decode_point(mask)]))
+def _opens(response: Opening, secret: Point, mask: Point, x: int) -> bool:
+    return group.same(commit(*response), add([multiply(secret, x), mask]))
+
+
+def _all_open(
+    responses: Sequence[Opening], secrets: Sequence[Point], masks: Sequence[Point], x: int, z: int
+) -> bool:
+    """Folds the equations with powers of z. They share generators, so it costs only the longest."""
+    response, secret, mask = responses[0], secrets[0], masks[0]
+    for other, own_secret, own_mask in zip(responses[1:], secrets[1:], masks[1:], strict=True):
+        pairs = zip_longest(response.values, other.values, fillvalue=0)
+        response = Opening(
+            [(z * a + b) % ORDER for a, b in pairs], z * response.blind + other.blind
+        )
+        secret, mask = add([multiply(secret, z), own_secret]), add([multiply(mask, z), own_mask])
+    return _opens(response, secret, mask, x)
 
 
 def verify(statement: Statement, encoded: bytes) -> bool:
-    circuit = statement.circuit
-    lengths = [*map(len, circuit.highs), len(circuit.hints(circuit.highs))]
     try:
-        proof = decode(Proof, encoded)  # P1
-        sizes = [(length + 1) * group.SCALAR_BYTES for length in lengths]
-        if [len(data) for data in proof.responses] != sizes or len(proof.masks) != len(sizes):
-            return False
+        proof = decode(Proof, encoded)  # P1; `residual` counts the hints
         responses = [_read_response(data) for data in proof.responses]
+        lengths = [len(response.values) for response in responses[:-1]]
+        if lengths != [*map(len, statement.circuit.highs)] or len(proof.masks) != len(responses):
+            return False
 
         transcript = Transcript(statement)  # P2
         y = transcript.challenge(proof.hints, proof.masks)
@@ -130,13 +147,12 @@ def verify(statement: Statement, encoded: bytes) -> bool:
 
         folded = residual(statement, [response.values for response in responses], x, y)  # P3
         terms = Opening([folded], group.decode_scalar(proof.terms_blind))
-        if not _opens(terms, group.decode_point(proof.linear_term), proof.constant_term, x):
+        linear, constant = map(group.decode_point, (proof.linear_term, proof.constant_term))
+        if not _opens(terms, linear, constant, x):
             return False
 
         commitments = [*statement.commitments, group.decode_point(proof.hints)]  # P4
-        return all(
-            _opens(response, commitment, mask, x)
-            for response, commitment, mask in zip(responses, commitments, proof.masks, strict=True)
-        )
+        masks = [group.decode_point(mask) for mask in proof.masks]
+        return _all_open(responses, commitments, masks, x, transcript.challenge(proof.responses))
     except Refusal:
         return False

@@ -86,8 +86,8 @@ def _unit(series: Floats) -> Floats:
 
 def _autocorrelation(series: Floats) -> Floats:
     seconds = series.shape[1]
-    power = np.abs(np.fft.rfft(_unit(series), 2 * seconds)) ** 2
-    return np.fft.irfft(power)[:, :seconds]
+    spectrum = np.fft.rfft(_unit(series), 2 * seconds)
+    return np.fft.irfft(spectrum * spectrum.conj())[:, :seconds]
 
 
 def _rank(ordered: Floats, share: float) -> Floats:

@@ -6,6 +6,8 @@ a field is measured needs a new REVISION, so that the two sides cannot disagree 
 
 from collections.abc import Iterator, Sequence
 from functools import cache, cached_property
+from itertools import chain
+from operator import le
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -21,6 +23,7 @@ VOLUME_UNIT = 2**16
 SIZE_EDGES = 4 ** np.arange(8, 20)  # 64 KiB, 256 KiB, ... 256 GiB
 # Which profiles are compared among all nodes of a kind, and which among the pods' first nodes.
 COMPARED = {"nodes": ("size", "shares", "beat"), "leads": ("size",)}
+_NODES_AT_ONCE = 128  # whose samples stay in the processor's cache
 
 T = TypeVar("T")
 Size = TypeVar("Size", int, Integers)
@@ -34,7 +37,7 @@ class Field(NamedTuple):
 
 def units(size: Size) -> Size:
     """Bytes, rounded up to the unit in which summaries count them."""
-    return -(-size // VOLUME_UNIT)
+    return (size + (VOLUME_UNIT - 1)) // VOLUME_UNIT
 
 
 def most_units(seconds: int, rate: int = MAX_NODE_RATE) -> int:
@@ -42,22 +45,26 @@ def most_units(seconds: int, rate: int = MAX_NODE_RATE) -> int:
     return units(2 * rate * seconds)
 
 
+def _histograms(buckets: Integers, count: int) -> Integers:
+    """Along the last axis."""
+    rows = buckets.reshape(-1, buckets.shape[-1])
+    cells = rows + np.arange(0, count * len(rows), count)[:, None]
+    return np.bincount(cells.ravel(), None, count * len(rows)).reshape(*buckets.shape[:-1], count)
+
+
 def _epoch_fields(epochs: Traffic) -> Iterator[Field]:
     """Takes [nodes, epochs, seconds]."""
     seconds = epochs.sent.shape[-1]
-
-    def volume(name: str, series: Integers, rate: int = MAX_NODE_RATE) -> Field:
-        return Field(name, most_units(seconds, rate), units(series.sum(axis=-1, keepdims=True)))
-
-    yield Field("unknown", seconds, epochs.unknown.sum(axis=-1, keepdims=True))
-    yield volume("volume", epochs.sent + epochs.received)
-    yield volume("sent", epochs.sent)
-    yield volume("crossing", epochs.crossing)
-    yield Field("nvlink_unknown", seconds, epochs.nvlink_unknown.sum(axis=-1, keepdims=True))
-    yield volume("nvlink", epochs.nvlink, MAX_NVLINK_RATE)
+    sums = Traffic(*(np.einsum("...s->...", series)[..., None] for series in epochs))
+    most = most_units(seconds)
+    yield Field("unknown", seconds, sums.unknown)
+    yield Field("volume", most, units(sums.sent + sums.received))
+    yield Field("sent", most, units(sums.sent))
+    yield Field("crossing", most, units(sums.crossing))
+    yield Field("nvlink_unknown", seconds, sums.nvlink_unknown)
+    yield Field("nvlink", most_units(seconds, MAX_NVLINK_RATE), units(sums.nvlink))
     buckets = SIZE_EDGES.searchsorted(np.minimum(epochs.sent, epochs.received), "right")
-    counts = [(buckets == bucket).sum(axis=-1) for bucket in range(1, len(SIZE_EDGES) + 1)]
-    yield Field("two_way_sizes", seconds, np.stack(counts, axis=-1))
+    yield Field("two_way_sizes", seconds, _histograms(buckets, 1 + len(SIZE_EDGES))[..., 1:])
 
 
 def _closing_fields(window: Traffic, leads: Sequence[bool]) -> Iterator[Field]:
@@ -122,8 +129,13 @@ class Schema:
 
     def aggregate(self, window: Traffic, leads: Sequence[bool]) -> Integers:
         """What the summaries of a whole window add up to."""
-        epochs = _joined(_epoch_fields(self._by_epoch(window))).sum(axis=(0, 1))
-        return np.concatenate([epochs, _joined(_closing_fields(window, leads)).sum(axis=0)])
+        total = np.zeros(self.slots, np.int64)
+        for first in range(0, len(leads), _NODES_AT_ONCE):
+            nodes = slice(first, first + _NODES_AT_ONCE)
+            some = Traffic(*(series[nodes] for series in window))
+            total[: self._epoch_slots] += _joined(_epoch_fields(self._by_epoch(some))).sum((0, 1))
+            total[self._epoch_slots :] += _joined(_closing_fields(some, leads[nodes])).sum(0)
+        return total
 
     def aggregate_highs(self, copies: int) -> list[int]:
         """Bounds on the sum of that many meters' windows."""
@@ -136,16 +148,20 @@ class Schema:
 
     @cached_property
     def _committers(self) -> list[SmallCommitter]:
-        return [SmallCommitter(self._highs[: self._epoch_slots]), SmallCommitter(self._highs)]
+        others = tuple(f"{kind}." for kind in rhythm.KINDS[1:])
+        fields = (
+            highs for name, highs in self.named(self._highs).items() if not name.startswith(others)
+        )
+        each_epoch, one_kind = self._highs[: self._epoch_slots], [*chain.from_iterable(fields)]
+        return [SmallCommitter(each_epoch, each_epoch), SmallCommitter(self._highs, one_kind)]
 
     def commit(self, summary: Sequence[int], epoch: int, blind: int) -> Point:
         return self._committers[self._closes_window(epoch)].commit(summary, blind)
 
 
 def within(values: Sequence[int], highs: Sequence[int]) -> bool:
-    return len(values) == len(highs) and all(
-        0 <= value <= high for value, high in zip(values, highs, strict=True)
-    )
+    fits = len(values) == len(highs) and min(values, default=0) >= 0
+    return fits and all(map(le, values, highs))
 
 
 @cache

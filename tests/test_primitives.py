@@ -3,7 +3,10 @@
 import json
 from typing import Any
 
+import msgpack
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from nacl.signing import SigningKey
 
 from protocol import group
@@ -51,6 +54,15 @@ def test_exactly_the_shortest_encoding_of_each_value_is_accepted(public_data):
         assert accepted == [min(len(data) for data in encodings if data[0] not in b"\xca\xcb")], (
             case
         )
+
+
+_ITEMS = st.none() | st.booleans() | st.integers(-(2**63), 2**64 - 1) | st.text() | st.binary()
+
+
+@given(st.recursive(_ITEMS, st.lists), st.sampled_from([0, 15, 16, 31, 32, 255, 256, 2**16]))
+def test_a_second_library_encodes_alike(value, length):
+    items = [value, bytes(length), "a" * length, [0] * length, length, -length]
+    assert encode(items) == msgpack.packb(items)
 
 
 @pytest.mark.parametrize(

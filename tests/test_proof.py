@@ -147,7 +147,7 @@ def test_a_simulator_needs_no_secret_and_only_the_hash_stops_it(monkeypatch):
     statement = negated(case([1, 2, 3, 4], [1, 1, 1, 1], 0)[0])
     simulated = encode(simulate(statement, y=1234, x=5678))
     assert not proof.verify(statement, simulated)
-    challenges = iter([1234, 5678])
+    challenges = iter([1234, 5678, 9])
     monkeypatch.setattr(proof.Transcript, "challenge", lambda *_: next(challenges))
     assert proof.verify(statement, simulated)
 
@@ -199,6 +199,29 @@ def test_a_misshapen_proof_is_false(changes):
     assert not proof.verify(statement, encode(misshapen))
 
 
+def test_faults_in_two_responses_do_not_cancel():
+    """The circuit does not read the blinds, so only the openings can show these."""
+    statement, opening = case([1, 2, 3, 4], [1, 1, 1, 1], 0)
+    encoded = proof.prove(statement, [opening], statement.circuit.hints([opening.values]), seeded())
+    honest = decode(Proof, encoded)
+    shifted = tuple(
+        data[:-32] + group.encode_scalar(int.from_bytes(data[-32:]) + shift)
+        for data, shift in zip(honest.responses, (1, -1), strict=True)
+    )
+    assert not proof.verify(statement, encode(msgspec.structs.replace(honest, responses=shifted)))
+
+
+@pytest.mark.parametrize("spare", [-1, 1])
+def test_a_proof_has_exactly_the_circuits_hints(spare):
+    """A spare hint of zero, under a mask of zero, changes no commitment."""
+    statement, opening = case([1, 2, 3, 4], [1, 1, 1, 1], 0)
+    encoded = proof.prove(statement, [opening], statement.circuit.hints([opening.values]), seeded())
+    inputs, hints = (honest := decode(Proof, encoded)).responses
+    other = (hints[:-32] + bytes(32) if spare > 0 else hints[:-64]) + hints[-32:]
+    changed = msgspec.structs.replace(honest, responses=(inputs, other))
+    assert not proof.verify(statement, encode(changed))
+
+
 def test_a_commitment_that_is_the_identity_can_be_proved():
     statement, _ = case([0, 0, 0, 0], [1, 1, 1, 1], 0)
     assert proves(replace(statement, commitments=[None]), Opening([0, 0, 0, 0], 0))
@@ -218,5 +241,5 @@ def test_a_comparison_is_right_for_every_value_between_small_bounds():
 def test_the_table_commitment_is_the_plain_one(highs, data):
     values = [data.draw(st.sampled_from([0, high]) | st.integers(0, high)) for high in highs]
     blind = data.draw(st.integers(0, ORDER - 1))
-    committer = group.SmallCommitter(highs)
+    committer = group.SmallCommitter(highs, highs[: data.draw(st.integers(0, 5))])
     assert group.same(committer.commit(values, blind), group.commit(values, blind))

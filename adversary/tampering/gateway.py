@@ -210,7 +210,8 @@ def proof_under_another_policy() -> bool:
 def proof_of_a_false_claim() -> bool:
     cheat = _Cheat()
     cheat.forward(cheat.true)
-    with patch.object(Circuit, "evaluate", lambda *_: _ALL_HOLD):
+    evaluate = Circuit.evaluate
+    with patch.object(Circuit, "evaluate", lambda *given: evaluate(*given) and _ALL_HOLD):
         answer = cheat.proved(cheat.true)
     return cheat.result(answer) == Reason.POLICY_HOLDS
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
+from msgspec.structs import astuple
 
 from protocol.agreement import MAX_AGREEMENT_BYTES, Agreement, SignedDraft
 from protocol.encoding import decode, encode
@@ -49,7 +50,8 @@ class TermsFile(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
         if not self.pod_exits and any(budget.scope == "pod-exits" for budget in self.budgets):
             raise InputError("a `pod-exits` budget needs the list `pod_exits`")
         policy = load_policy(folder / self.policy if self.policy else None, self.mode)
-        fields = policy, self.mode, self.timing, self.findings, self.budget_windows, self.budgets
+        timing, findings, *budgets = map(astuple, (self.timing, self.findings, *self.budgets))
+        fields = policy, self.mode, timing, findings, self.budget_windows, budgets
         return decode(Terms, encode([*fields, self.retention_s, None]))
 
 
@@ -78,7 +80,7 @@ def load_policy(path: Path | None = None, mode: Mode = "verdict") -> Policy:
     path = path or Path(str(files("protocol") / shipped))
     policy = _load_text(path, json.loads, _PolicyFile)
     try:
-        return decode(Policy, encode(policy))
+        return decode(Policy, encode(astuple(policy)))
     except (OverflowError, ValueError, InputError) as error:
         raise InputError(f"{path}: {error}") from error
 
