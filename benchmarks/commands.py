@@ -80,8 +80,8 @@ def classify(folder: Path) -> Iterator[Figure]:
     pairs = []
     for nodes, windows in _sizes(64, 12):
         trace = _trace(folder, nodes, windows)
-        ours = _run(*FABRICPROOF, "classify", trace, times=2)
-        pairs.append((ours.cpu_s, _run(*PYTHON, "-c", _READ_CSV, trace, times=2).cpu_s))
+        ours = _run(*FABRICPROOF, "classify", trace, times=5)
+        pairs.append((ours.cpu_s, _run(*PYTHON, "-c", _READ_CSV, trace, times=5).cpu_s))
         size = f"{nodes} nodes, {windows} windows, {trace.stat().st_size / 1e6:.0f} MB"
         yield Figure(size, f"`classify`: {ours}", region="growth")
     yield _ratio("classify", pairs, "pyarrow only reads the trace", 3)

@@ -21,6 +21,7 @@ def printable(text: str) -> str:
 def main(arguments: Sequence[str] | None = None) -> int:
     options = build_parser().parse_args(arguments)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # nothing here multiplies large matrices
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # NumPy reuses what Arrow frees
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -4,7 +4,8 @@ Every function takes [nodes, seconds] and treats each node on its own. Only the 
 traits depend on the link's speed, and time scales are fractions of the window.
 """
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -66,15 +67,15 @@ def _nearest(values: Floats) -> Integers:
     return np.floor(values + 0.500001).astype(np.int64)
 
 
-def _parts(series: Floats, count: int) -> Floats:
-    """Sums over equal parts of the window. A second on a border is shared."""
-    seconds = series.shape[1]
-    whole, fraction = np.divmod(np.arange(1, count + 1) * seconds, count)
-    before = series.cumsum(axis=1) - series
-    last = np.minimum(whole, seconds - 1)
-    totals = before[:, last] + series[:, last] * (whole - last + fraction / count)
-    parts: Floats = np.diff(totals, prepend=0)
-    return parts
+def _parts(series: Floats, *counts: int) -> Iterator[Floats]:
+    """For each count, sums over so many equal parts of the window. A border's second is shared."""
+    seconds, running = series.shape[1], series.cumsum(axis=1)
+    for count in counts:
+        whole, fraction = np.divmod(np.arange(1, count + 1) * seconds, count)
+        last = np.minimum(whole, seconds - 1)
+        bordering = series.take(last, axis=1)
+        before = running.take(last, axis=1) - bordering
+        yield np.diff(before + bordering * (whole - last + fraction / count), prepend=0)
 
 
 def _unit(series: Floats) -> Floats:
@@ -84,10 +85,10 @@ def _unit(series: Floats) -> Floats:
     return np.where(length >= 1, centred / np.maximum(length, 1), 0)
 
 
-def _autocorrelation(series: Floats) -> Floats:
-    seconds = series.shape[1]
-    spectrum = np.fft.rfft(_unit(series), 2 * seconds)
-    return np.fft.irfft(spectrum * spectrum.conj())[:, :seconds]
+def _autocorrelation(series: Floats, lags: int) -> Floats:
+    """Padded so that those lags do not wrap around, to a length that transforms quickly."""
+    spectrum = np.fft.rfft(_unit(series), (series.shape[1] + lags + 63) // 64 * 64)
+    return np.fft.irfft(spectrum * spectrum.conj())[:, :lags]
 
 
 def _rank(ordered: Floats, share: float) -> Floats:
@@ -116,24 +117,25 @@ def _steadiness_traits(both: Floats, ordered: Floats, mean: Floats) -> dict[str,
 
     # A triangular average over a tenth of the window removes the ripple of the steps.
     weights = np.r_[1:6, 4:0:-1] / 25
-    smooth = np.lib.stride_tricks.sliding_window_view(_parts(both, 100), 9, axis=1) @ weights
+    hundredths, thirtieths = _parts(both, 100, 30)
+    smooth = np.lib.stride_tricks.sliding_window_view(hundredths, 9, axis=1) @ weights
     return {
         "duty": mean / (ordered[:, -1] + 1),
         "median": _rank(ordered, 0.5) / mean,
         "plateau": _log((_rank(ordered, 0.75) - _rank(ordered, 0.5)) / mean),
-        "wobble": change(_parts(both, 100), 1, 100, 0.5),
-        "swing": change(_parts(both, 30), 1, 30, 0.5),
+        "wobble": change(hundredths, 1, 100, 0.5),
+        "swing": change(thirtieths, 1, 30, 0.5),
         "drift": change(smooth, 10, 100, 0.3),
     }
 
 
 def _repetition_traits(both: Floats, ordered: Floats) -> dict[str, Floats]:
     seconds = both.shape[1]
-    levels = _autocorrelation(both)[:, : 2 * seconds // 3]
+    levels = _autocorrelation(both, 2 * seconds // 3)
     lowest = np.minimum.accumulate(levels, axis=1)
     clipped = both.clip(_rank(ordered, 0.1)[:, None], _rank(ordered, 0.9)[:, None])
-    edges = _autocorrelation(clipped - np.roll(clipped, 2, axis=1))
-    steps = _autocorrelation(np.diff(both))[:, 5 : seconds // 2]
+    edges = _autocorrelation(clipped - np.roll(clipped, 2, axis=1), seconds)
+    steps = _autocorrelation(np.diff(both), seconds // 2)[:, 5:]
     return {
         "trough": lowest[:, -1],
         "rebound": (levels - lowest).max(axis=1),
@@ -149,9 +151,12 @@ def _burst_traits(both: Floats, mean: Floats) -> dict[str, Floats]:
     count, width = burst[:, -1:], burst.max() + 1
     cell = (burst + width * np.arange(len(both))[:, None]).ravel()
     first = np.arange(width - 1)
+    sizes, lengths = (
+        np.bincount(cell, weights, width * len(both)).reshape(-1, width)
+        for weights in (both.ravel(), None)
+    )
 
-    def alike(weights: Floats, tolerance: float, last: Integers) -> Floats:
-        sums = np.bincount(cell, weights.ravel(), width * len(both)).reshape(-1, width)
+    def alike(sums: NDArray[Any], tolerance: float, last: Integers) -> Floats:
         pairs = (first >= 1) & (first < last)
         close = np.abs(np.diff(sums)) < tolerance * (sums[:, 1:] + sums[:, :-1])
         share: Floats = (pairs & close).sum(axis=1) / (pairs.sum(axis=1) + 1)
@@ -159,9 +164,9 @@ def _burst_traits(both: Floats, mean: Floats) -> dict[str, Floats]:
 
     return {
         "bursts": np.log2(1 + count[:, 0]),
-        "like_bursts": alike(both, 0.03, count),
-        "equal_bursts": alike(both, 0.004, count),
-        "like_gaps": alike(np.ones_like(both), 0.08, count - 1),
+        "like_bursts": alike(sizes, 0.03, count),
+        "equal_bursts": alike(sizes, 0.004, count),
+        "like_gaps": alike(lengths, 0.08, count - 1),
     }
 
 
@@ -180,10 +185,10 @@ def traits(sent: Integers, received: Integers) -> dict[str, Floats]:
 
 def grades(sent: Integers, received: Integers) -> dict[str, Integers]:
     measured = traits(sent, received)
-    return {
-        name: _nearest(TOP_GRADE * (measured[name] - low) / (high - low)).clip(0, TOP_GRADE)
-        for name, (low, high) in SCALES.items()
-    }
+    low, high = np.array([*SCALES.values()]).T[:, :, None]
+    table = np.array([measured[name] for name in SCALES])
+    graded = _nearest(TOP_GRADE * (table - low) / (high - low)).clip(0, TOP_GRADE)
+    return dict(zip(SCALES, graded, strict=True))
 
 
 def kinds(both: Integers, graded: dict[str, Integers]) -> Integers:
@@ -207,8 +212,9 @@ def profiles(both: Integers) -> dict[str, Integers]:
     """Each of PROFILES. The nodes of one training job have nearly the same ones."""
     series = both.astype(np.float64)
     size = series.sum(axis=1, keepdims=True) + 1
+    tenths, thirtieths = _parts(series, 10, 30)
     return {
         "size": _nearest(256 * np.log2(size)),
-        "shares": _nearest(2**12 * _parts(series, 10) / size),
-        "beat": _nearest(64 + 64 * _unit(np.diff(_parts(series, 30)))),
+        "shares": _nearest(2**12 * tenths / size),
+        "beat": _nearest(64 + 64 * _unit(np.diff(thirtieths))),
     }

@@ -7,10 +7,11 @@ from pathlib import Path
 
 from protocol.errors import InputError
 
-PIECE_BYTES = 2**22
+PIECE_BYTES = 2**20
 MAX_TRACE_BYTES = 2**32
 MAX_READINGS = 2**26
 MAX_PORTS = 2**18
+_SMALL_BYTES = 2**22  # which may be packed to any degree
 MAX_EXPANSION = 250  # by gzip; the trace of an idle cluster stays far below it
 
 
@@ -22,7 +23,7 @@ def pieces(path: Path) -> Iterator[bytes]:
         try:
             while piece := source.read(PIECE_BYTES):
                 _require_size(size := size + len(piece))
-                if size > PIECE_BYTES and file.seekable() and size > MAX_EXPANSION * file.tell():
+                if size > _SMALL_BYTES and file.seekable() and size > MAX_EXPANSION * file.tell():
                     raise InputError(f"it unpacks to more than {MAX_EXPANSION} times its size")
                 yield piece
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
