@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint policy report study bench tampering prying
+.PHONY: demo test lint policy report study bench tampering prying fuzz
 
 demo: .venv/installed
 	$(BIN)/fabricproof demo
@@ -31,6 +31,12 @@ tampering: .venv/installed
 
 prying: .venv/installed
 	$(BIN)/python -m adversary.prying
+
+fuzz: .venv/installed
+	$(BIN)/pip install --quiet --editable '.[fuzz]'
+	$(BIN)/python -m tests.fuzz -max_total_time=180
+	$(BIN)/python -m tests.fuzz_traces -max_total_time=120
+	PATH="$(CURDIR)/$(BIN):$$PATH" python -m tests.fuzz_api
 
 bench: .venv/installed
 	$(BIN)/pip install --quiet --editable '.[bench]'

@@ -5,6 +5,7 @@ it reaches the checks behind the signature. Anything but an InputError is a find
 """
 
 import gc
+import logging
 import random
 import sys
 from contextlib import suppress
@@ -175,6 +176,7 @@ def changed(value, rng):
 def main():
     import atheris
 
+    logging.disable()
     known = cases()
     for function in gc.get_objects():
         if isinstance(function, FunctionType) and str(function.__module__).startswith(_OURS):
