@@ -165,9 +165,9 @@ def test_endless_headers_and_requests_ahead_of_their_replies_end_the_connection(
             try:
                 for part in parts:
                     connection.sendall(part)
-                    reply = connection.recv(12)
-                    while reply and b"agreement" not in reply:
-                        reply += connection.recv(1000)
+                    reply = b""
+                    while b"agreement" not in reply and (more := connection.recv(1000)):
+                        reply += more
             except (ConnectionError, ssl.SSLError):
                 return b""
             return reply[:12]
@@ -175,7 +175,9 @@ def test_endless_headers_and_requests_ahead_of_their_replies_end_the_connection(
     large = request + b"a: b\r\n" * (MAX_FRAMING_BYTES // 8)
     assert reply_to(large + b"\r\n", large + b"\r\n") == b"HTTP/1.1 404"
     assert reply_to(large + b"a: b\r\n" * (MAX_FRAMING_BYTES // 8)) == b""
-    assert reply_to((request + b"\r\n") * 2) == b""
+    assert reply_to((request + b"\r\n") * 2) == b"HTTP/1.1 400"
+    assert reply_to(request + b"Content-Length: " + b"0" * 5000 + b"\r\n\r\n") == b"HTTP/1.1 404"
+    assert "Traceback" not in daemons.processes.errors("gateway").read_text()
 
 
 def test_an_agreement_is_not_used_until_both_have_signed(tmp_path, capsys, caplog):

@@ -153,6 +153,9 @@ def test_the_gateway_takes_only_the_cosigned_report_and_only_in_time():
         with pytest.raises(Refusal):
             site.call_gateway(Route.REPORT, changed)
     assert refusal_of(site.gateway.handle, Route.REPORT, delivery, at(153)) == ErrorId.EXPIRED
+    late = Site(flat(), terms=LENIENT, watched=Watching(flat())).gateway
+    late.tick(lambda: at(153), None)  # its turn is taken while the message waits to be checked
+    assert refusal_of(late.handle, Route.REPORT, delivery, at(152)) == ErrorId.EXPIRED
     site.gateway.handle(Route.REPORT, delivery, at(152.999))
 
 

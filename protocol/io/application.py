@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 
 
 async def _read_body(request: Request) -> bytes:  # M1
-    declared = int(request.headers.get("content-length", 0))
+    declared = float(request.headers.get("content-length", 0))  # of any number of digits
     require(declared <= MAX_MESSAGE_BYTES, ErrorId.TOO_LARGE, _TOO_LARGE)
     body = bytearray()
     try:
@@ -70,7 +70,12 @@ class _Gathering:
         except Exception as error:
             replies = [error] * len(waiting)
         for future, reply in zip(waiting, replies, strict=True):
-            future.set_result(reply) if isinstance(reply, bytes) else future.set_exception(reply)
+            if future.cancelled():
+                continue
+            if isinstance(reply, bytes):
+                future.set_result(reply)
+            else:
+                future.set_exception(reply)
 
 
 class Application:

@@ -25,8 +25,13 @@ class _Bounded(HttpToolsProtocol):
     def data_received(self, data: bytes) -> None:
         self._framing_bytes += len(data)
         super().data_received(data)
-        if self._framing_bytes > MAX_FRAMING_BYTES or self.pipeline:
+        if self._framing_bytes > MAX_FRAMING_BYTES:
             self.transport.abort()
+
+    def on_message_begin(self) -> None:
+        if self.cycle and not self.cycle.response_complete:
+            raise ValueError("a request came before the last reply")  # it ends the connection
+        super().on_message_begin()
 
     def on_body(self, body: bytes) -> None:
         self._framing_bytes -= len(body)

@@ -8,7 +8,7 @@ from protocol.agreement import Agreement
 from protocol.cosigning import Opener, Testimony
 from protocol.encoding import decode, encode
 from protocol.errors import ErrorId, Refusal, require
-from protocol.evidence import opens, unpack_summary
+from protocol.evidence import opens
 from protocol.io.database import Database
 from protocol.io.ledger import Ledger
 from protocol.messages import PART_BYTES, Delivery, Part, Place, Route
@@ -18,6 +18,7 @@ from protocol.signing import Signed, open_signed
 from protocol.summary import within
 from protocol.timing import CLOCK_SKEW_MS
 from protocol.witness import Witness
+from prover.gateway.openings import opening_of
 
 TABLES = """
 CREATE TABLE waiting (
@@ -33,7 +34,6 @@ CREATE TABLE testimonies (
 class _Checked(NamedTuple):
     delivery: Delivery
     report: CheckedReport
-    opening: Opening
 
 
 class Intake:
@@ -45,6 +45,7 @@ class Intake:
         self.end_ms = agreement.end_ms
         self.amendments: Sequence[bytes] = ()
         self.revoked: Collection[bytes] = ()
+        self.released: dict[int, int] = {}  # each cohort's latest turn
         self.nonce = b""  # the verifier's latest, for quotes
 
     def handle(self, route: str, body: bytes, now_ms: int) -> bytes:
@@ -77,6 +78,8 @@ class Intake:
                     checked[number] = owed
             except Refusal as refusal:
                 replies[number] = refusal
+        if not checked:
+            return replies
         with self._database.transaction():
             chains = self._ledger.chains(each.report for each in checked.values())
             held, waiting = [], []
@@ -105,10 +108,9 @@ class Intake:
         if report.boot_key or delivery.quote:  # G2
             quoted = delivery.quote and check_quote(agreement, delivery.quote).covers(report)
             require(quoted, ErrorId.BAD_QUOTE, "no quote covers the report")
-        opening = Opening(unpack_summary(delivery.summary), group.decode_scalar(delivery.blind))
         if not report.witnessed:
-            self._require_opens(opening, report)
-        return _Checked(delivery, report, opening)
+            self._require_opens(opening_of(delivery), report)
+        return _Checked(delivery, report)
 
     def _chain(self, checked: _Checked, chains: Chains, now_ms: int) -> int:
         """Returns the turn at which the report leaves."""
@@ -142,7 +144,9 @@ class Intake:
         ended = schedule.windows_ended(now_ms + CLOCK_SKEW_MS)
         require(window < ended, ErrorId.EARLY, "the window has not ended")
         turn = schedule.epochs_of(window).stop + witness.delay_epochs(schedule.timing)
-        require(schedule.turn(now_ms) < turn, ErrorId.EXPIRED, "the witness has missed its turn")
+        # The turn may have been taken since the message came, while others were being checked.
+        latest = max(schedule.turn(now_ms), self.released.get(cohort, 0))
+        require(latest < turn, ErrorId.EXPIRED, "the witness has missed its turn")
         return turn
 
     def _seed(self, place: Place, now_ms: int) -> bytes:
@@ -167,9 +171,7 @@ class Intake:
             self._database.run(update, signed.body, *place)
         return seed
 
-    def _require_cosigned(
-        self, delivery: Delivery, report: CheckedReport, opening: Opening, now_ms: int
-    ) -> int:
+    def _require_cosigned(self, delivery: Delivery, report: CheckedReport, now_ms: int) -> int:
         place = report.cohort, report.window
         turn, (seed, pinned) = self._witness_turn(place, now_ms), self._held(place)
         if not pinned:  # W3
@@ -177,11 +179,12 @@ class Intake:
         testimony = decode(Testimony, pinned)
         fixed = (
             testimony.summary,
-            cosigning.blind_of(seed),
+            group.encode_scalar(cosigning.blind_of(seed)),
             cosigning.tweaked(testimony.nonce_point, seed),
         )
-        sent = delivery.summary, opening.blind, delivery.report.signature[:32]
+        sent = delivery.summary, delivery.blind, delivery.report.signature[:32]
         require(sent == fixed, ErrorId.CONFLICT, "not the summary, blind and nonce that were fixed")
         highs = self._witness(place).highs(self._agreement.terms.timing)
-        require(opens(opening, highs, report.commitment), ErrorId.BAD_OPENING, "it does not open")
+        opened = opens(opening_of(delivery), highs, report.commitment)
+        require(opened, ErrorId.BAD_OPENING, "it does not open")
         return turn

@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from itertools import zip_longest
 
 from protocol import group
-from protocol.evidence import pack_opening, unpack_opening
+from protocol.evidence import pack_opening, unpack_opening, unpack_summary
 from protocol.io.database import Database
+from protocol.messages import Delivery
 from protocol.proof import Opening
 
 TABLES = """
@@ -14,6 +15,10 @@ CREATE TABLE openings (
     PRIMARY KEY (cohort, win, witnessed)
 );
 """
+
+
+def opening_of(delivery: Delivery) -> Opening:
+    return Opening(unpack_summary(delivery.summary), group.decode_scalar(delivery.blind))
 
 
 def summed(openings: list[Opening]) -> Opening:

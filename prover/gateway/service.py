@@ -18,7 +18,7 @@ from protocol import group
 from protocol.agreement import Agreement
 from protocol.encoding import decode, encode
 from protocol.errors import InputError, Refusal, Unreachable
-from protocol.evidence import Question, pack_opening, unpack_summary
+from protocol.evidence import Question, pack_opening
 from protocol.io import ledger
 from protocol.io.database import Database
 from protocol.messages import MAX_BATCH_REPORTS, Batch, Call, Delivery, Place, Route
@@ -60,7 +60,6 @@ class Gateway:
         self.outbox = outbox.Outbox(agreement, self.database, key)
         self.sealer = sealer.Sealer(agreement, self.database, self.outbox, key, random_bytes)
         self._has_tpms = any(meter.tpm for cohort in agreement.cohorts for meter in cohort.meters)
-        self._released: dict[int, int] = {}
         self._retry_at_ms = self._asked_at_ms = self.quiet_until_ms = 0
 
     def handle(self, route: str, body: bytes, now_ms: int) -> bytes:
@@ -75,8 +74,8 @@ class Gateway:
         if self.is_quiet(now_ms):
             return
         for cohort, schedule in enumerate(self.agreement.schedules):
-            if (turn := schedule.turn(now_ms)) != self._released.get(cohort):
-                self._released[cohort] = turn
+            if (turn := schedule.turn(now_ms)) != self.intake.released.get(cohort):
+                self.intake.released[cohort] = turn
                 with self.database.transaction():
                     self._queue_reports(cohort, turn, now_ms)
         if not 0 < self._retry_at_ms - now_ms <= RETRY_MS:
@@ -133,8 +132,7 @@ class Gateway:
         reports = [locate(self.agreement, delivery.report) for delivery in deliveries]
         opened = defaultdict(list)
         for report, delivery in zip(reports, deliveries, strict=True):
-            opening = Opening(unpack_summary(delivery.summary), group.decode_scalar(delivery.blind))
-            opened[report.window, report.witnessed].append(opening)
+            opened[report.window, report.witnessed].append(openings.opening_of(delivery))
             if delivery.quote and not any(b.covers(report) for b in self.ledger.boots_of(report)):
                 self.ledger.add_boot(check_quote(self.agreement, delivery.quote))
                 self.outbox.add(Route.QUOTE, cohort, delivery.quote, now_ms)
