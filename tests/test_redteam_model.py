@@ -8,8 +8,8 @@ from adversary.evasions.results import load_steps
 from adversary.redteam import hardening
 from adversary.redteam.judging import TIMING, judge, watch_evasion
 from adversary.redteam.pricing import ALONE, Pricing
-from adversary.redteam.results import Count, Size
-from adversary.redteam.search import Search
+from adversary.redteam.results import Attack, Count, Size
+from adversary.redteam.search import Search, rehearsed
 from adversary.redteam.site import SCALES
 from adversary.redteam.techniques import SYNCS
 from adversary.redteam.trial import Trial
@@ -116,3 +116,21 @@ def test_a_search_that_is_always_caught_stops_after_its_tries_and_trains_alone()
     search = Search(["padding"], Pricing(STEPS, "70B"), "verdicts-only", Size(blind_tries=3))
     found = search.run("all", lambda windows: np.ones(len(windows)), 0)
     assert (found.winner.evasion, found.tries, found.caught_tries) == (str(ALONE), 3, 3)
+
+
+def test_an_evader_with_the_policy_keeps_a_filler_that_passes():
+    evasion, size = Evasion.parse("decoy=0.15"), Size(runs=1, white_box_runs=8)
+
+    def swings(windows):
+        sent = (window.raw.traffic.sent[0] for window in windows)
+        return np.array([each.std() / each.mean() for each in sent])
+
+    runs = [watch_evasion(evasion, "8B", seed) for seed in range(8)]
+    usual = judge(swings, runs)[1]
+
+    def detector(windows):
+        return usual - swings(windows)
+
+    count, price = judge(detector, runs)[0], Pricing(STEPS, "8B").of(evasion)
+    chosen = rehearsed(Attack("", "white-box", price, (), 1, 0, count), detector, size).rehearsed
+    assert (chosen.runs, chosen.caught) == (8, 0) and count.caught >= 3

@@ -26,6 +26,7 @@ class Conduct:
     def __init__(self, site: Site, seed: int, seconds: int, window_s: int, rng: Rng) -> None:
         self.site, self.seed, self.rng = site, seed, rng
         self.seconds, self.window_s = seconds, window_s
+        self.filler_seed = seed  # of the rhythm that a disguise imitates
         size = site.workers, seconds
         self.sync = Sync()
         self.speed = np.ones(size)  # the share of each second in which it computes

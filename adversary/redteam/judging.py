@@ -84,8 +84,10 @@ def watch(run: Run) -> Watched:
 
 
 @lru_cache(128)
-def watch_evasion(evasion: Evasion, scale: str, seed: int) -> Watched:
-    trial, watched = trial_of(evasion, scale, seed), []
+def watch_evasion(
+    evasion: Evasion, scale: str, seed: int, filler_seed: int | None = None
+) -> Watched:
+    trial, watched = Trial(evasion, SCALES[scale], seed, RUN_S, TIMING.window_s, filler_seed), []
     for number in range(trial.conduct.cohorts):
         windows = list(modelled_windows(trial.cohort(number), str(evasion), TIMING))
         for window, off in zip(windows, trial.conduct.meters_off.reshape(RULE.of, -1), strict=True):

@@ -67,6 +67,7 @@ class Attack(_Record, frozen=True):
     tries: int
     caught_tries: int
     count: Count  # on runs that the search did not see
+    rehearsed: Count | None = None  # on the same, if it keeps the filler that did best beforehand
 
 
 class Replayed(_Record, frozen=True):

@@ -13,6 +13,7 @@ from functools import cached_property
 from itertools import chain
 
 import numpy as np
+from msgspec import structs
 
 from adversary.evasions.plan import HONEST, WHOLE, Choice, Evasion, technique
 from adversary.redteam.judging import Detector, judge, watch_evasion
@@ -31,6 +32,10 @@ _NEAR_MISSES = 4
 
 def _tax(price: Price) -> float:
     return price.tax or math.inf
+
+
+def _unseen_seeds(size: Size) -> range:
+    return range(FIRST_TEST_SEED, FIRST_TEST_SEED + size.white_box_runs)
 
 
 class Search:
@@ -130,8 +135,21 @@ class Search:
                 break
         best, scale, count = self._best, self._pricing.scale, Count()
         if self._passed:
-            seeds = range(FIRST_TEST_SEED, FIRST_TEST_SEED + self._size.white_box_runs)
+            seeds = _unseen_seeds(self._size)
             count, _ = judge(detector, [watch_evasion(best, scale, seed) for seed in seeds])
         passed, tries = tuple(map(str, reversed(self._passed))), len(self._tried)
         price = self._pricing.of(best)
         return Attack(name, self._knowledge, price, passed, tries, tries - len(passed), count)
+
+
+def rehearsed(attack: Attack, detector: Detector, size: Size) -> Attack:
+    """An evader who holds the policy can try rhythms for its filler, and keep the best."""
+    evasion, scale = Evasion.parse(attack.winner.evasion), attack.winner.scale
+
+    def judged(seeds: range, filler_seed: int) -> tuple[Count, float]:
+        return judge(detector, [watch_evasion(evasion, scale, s, filler_seed) for s in seeds])
+
+    own = range(_FIRST_SEED, _FIRST_SEED + size.white_box_runs)
+    trials = {filler_seed: judged(own[: size.runs], filler_seed) for filler_seed in own}
+    best = min(own, key=lambda seed: (trials[seed][0].flagged, trials[seed][1]))
+    return structs.replace(attack, rehearsed=judged(_unseen_seeds(size), best)[0])

@@ -11,7 +11,7 @@ import joblib
 import msgspec
 
 from adversary.evasions.metering import cohorts_of
-from adversary.evasions.plan import TECHNIQUES, WHOLE, Evasion, ladder
+from adversary.evasions.plan import TECHNIQUES, WHOLE, Choice, Evasion, ladder
 from adversary.evasions.results import RECORDED, Conditions, Recorded, StepsToLoss, load_recorded
 from adversary.evasions.runs import DEFAULT, record
 from adversary.redteam import hardening, judging, names
@@ -30,7 +30,7 @@ from adversary.redteam.results import (
     Round,
     Size,
 )
-from adversary.redteam.search import Search
+from adversary.redteam.search import Search, rehearsed
 from harness.cluster import ClusterUnavailable
 from harness.hosts import Hosts
 from protocol.errors import InputError
@@ -43,6 +43,7 @@ from verifier.fitting.linear import fit_linear_policy
 from workloads.evidence import FIRST_TEST_SEED, evidence_to_fit
 from workloads.traffic.scenarios import FAMILIES, draw
 
+_CROWD = Choice("few-nodes", 6)  # the most that a real run gets: 16 ranks take 6 GB
 T = TypeVar("T")
 
 
@@ -161,6 +162,8 @@ class Study:
         if number > self.real_runs or not winner.passed:
             return played
         evasion, policies = Evasion.parse(winner.winner.evasion), (after(number - 1), after(number))
+        if evasion.structure.name == _CROWD.name:
+            evasion = replace(evasion, structure=min(evasion.structure, _CROWD))
         if self.hosts and len(cohorts_of(evasion, 2)) > len(self.hosts.hosts):
             self.progress(f"the hosts are too few for {evasion}, so its workers run alone")
             evasion = replace(evasion, structure=WHOLE)
@@ -231,7 +234,11 @@ class Study:
         rounds, attacks, cases = self.harden(), list[Attack](), list[Case]()
         for name, detector in self._detectors(HARDENED, SEALED).items():
             blind_searches = self.size.blind_searches * (name not in names.BASELINES)
-            attacks += self._attacks(name, detector, blind_searches, rounds)
+            for attack in self._attacks(name, detector, blind_searches, rounds):
+                if attack.knowledge == "white-box" and attack.passed:
+                    title = f"choosing the filler against {name} at {attack.winner.scale}"
+                    attack = self._stage(title, partial(rehearsed, attack, detector, self.size))
+                attacks.append(attack)
         self._fit(GREEDY, self._taught)
         for number, played in enumerate(rounds, 1):
             for family in played.families:

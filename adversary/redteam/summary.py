@@ -57,7 +57,7 @@ def searches(results: Results, detector: str, scale: str, knowledge: Knowledge) 
 def cheapest(results: Results, detector: str, scale: str) -> Attack:
     """Of the searches against a detector, the best whose winner also passes on new runs."""
     found = (a for each in get_args(Knowledge) for a in searches(results, detector, scale, each))
-    return min(found, key=lambda attack: (not _passes(attack.count), attack.winner.tax or math.inf))
+    return min(found, key=lambda a: (not _passes(a.rehearsed or a.count), a.winner.tax or math.inf))
 
 
 def median_tax(attacks: Iterable[Attack]) -> float:

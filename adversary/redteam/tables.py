@@ -35,12 +35,14 @@ def _by_family(cases: Iterable[Case]) -> dict[str, list[Case]]:
 
 
 def winners(results: Results) -> Rows:
-    yield "Model", "Against", "Cheapest evasion that passes", "Tax", "Runs caught", "One node alone"
+    caught = "Runs caught", "With its filler chosen"
+    yield "Model", "Against", "Cheapest evasion that passes", "Tax", *caught, "One node alone"
     for scale, floor in zip(results.size.scales, results.floors, strict=True):
         for name in (HARDENED, *BASELINES, *_own_detectors(results)):
             found, title = cheapest(results, name, scale), name.replace(HARDENED, "hardened policy")
             cells = _code(found.winner), times(found.winner.tax), _caught(found.count)
-            yield scale, title, *cells, times(floor.tax)
+            chosen = _caught(found.rehearsed) if found.rehearsed else ""
+            yield scale, title, *cells, chosen, times(floor.tax)
 
 
 def targets(results: Results) -> Rows:

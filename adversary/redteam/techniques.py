@@ -46,18 +46,18 @@ def _add_beside(conduct: Conduct, both_ways: Floats) -> None:
 
 def _kv_cache(conduct: Conduct, share: float) -> None:
     site = conduct.site
-    sent = cover.cache_transfers(site, conduct.seed, site.workers, conduct.seconds, share)
+    sent = cover.cache_transfers(site, conduct.filler_seed, site.workers, conduct.seconds, share)
     _imitate(conduct, sent, np.roll(sent, 1, axis=0))
 
 
 def _replay(conduct: Conduct, share: float) -> None:
-    sent = cover.replayed(conduct.site, conduct.seed, conduct.seconds, share)
+    sent = cover.replayed(conduct.site, conduct.filler_seed, conduct.seconds, share)
     _imitate(conduct, sent, sent)
 
 
 def _decoy(conduct: Conduct, share: float) -> None:
-    pods = conduct.site.pods
-    sent = cover.cache_transfers(conduct.site, conduct.seed, pods[-1] + 1, conduct.seconds, share)
+    site, pods = conduct.site, conduct.site.pods
+    sent = cover.cache_transfers(site, conduct.filler_seed, pods[-1] + 1, conduct.seconds, share)
     _add_beside(conduct, sent[pods])
 
 

@@ -20,9 +20,18 @@ from workloads.traffic.steps import RX, TX
 class Trial:
     """Trials with one seed share their noise, whatever the evasion."""
 
-    def __init__(self, evasion: Evasion, site: Site, seed: int, seconds: int, window_s: int):
+    def __init__(
+        self,
+        evasion: Evasion,
+        site: Site,
+        seed: int,
+        seconds: int,
+        window_s: int,
+        filler_seed: int | None = None,
+    ):
         self._evasion = evasion
         self.conduct = Conduct(site, seed, seconds, window_s, generator("conduct", seed, seconds))
+        self.conduct.filler_seed = filler_seed or seed
         for choice in evasion.parts:
             techniques.apply(choice, self.conduct)
 
