@@ -10,7 +10,7 @@ from protocol.messages import Verdict
 from protocol.recording import Recording
 from protocol.timing import Timing
 from verifier.history import Stretch, matters
-from verifier.wording import clock_time, finding_fields, span
+from verifier.wording import clock_time, finding_fields, finding_text, span
 
 _MARKS = ("asserted", "overturned", "pruned")
 
@@ -65,8 +65,7 @@ class Verdicts:
         for each in self._not_judged:
             yield line(each, "not judged", each["reason"])
         for each in self._findings():
-            found = f"{each['verdict']}, on {each['windows']} windows by {clock_time(each['end'])}"
-            yield line(each, "FINDING", f"{found} [{each['state']}]")
+            yield line(each, "FINDING", f"{finding_text(each)} [{each['state']}]")
         counts = Counter(each["verdict"] for each in self.windows)
         summary = ", ".join(f"{count} {verdict}" for verdict, count in sorted(counts.items()))
         yield f"\nWindows: {summary or 'none judged'}"

@@ -8,6 +8,7 @@ import subprocess
 import numpy as np
 import pytest
 
+from fabricproof.commands.verify import checked_bundle
 from harness.bundles import exported
 from harness.cluster import ClusterUnavailable, cluster, fabric_address
 from harness.processes import PYTHON, Processes
@@ -84,6 +85,7 @@ def test_the_commands_agree_on_a_ragged_trace(tmp_path, capsys, terms, mode, see
     trace = write_trace(tmp_path / "trace.csv", *recordings)
     _, windows = judged_three_ways(capsys, tmp_path, trace, "--terms", terms, mode=mode)
     assert len({window["reason_id"] for window in windows}) >= 3
+    assert "a budget is exceeded: b [" in run(capsys, "classify", trace, "--terms", terms)[1]
 
 
 def test_a_tail_is_reported_and_judging_nothing_is_no_pass(tmp_path, capsys):
@@ -101,6 +103,10 @@ def test_verify_says_what_is_pinned_and_refuses_a_damaged_bundle(tmp_path, capsy
     code, output, _ = run(capsys, "verify", bundle, "--operator", operator)
     assert (code, output.count("NOT pinned"), "replay" in output) == (0, 1, True)
     assert run(capsys, "verify", bundle, "--inspector", operator)[0] == 2
+    key = checked_bundle(bundle).agreement.parties.operator
+    (file := tmp_path / "operator.pub").write_text(key.hex())
+    assert run(capsys, "verify", bundle, "--operator", file)[:2] == (code, output)
+    assert "wrong-key" in run(capsys, "verify", bundle, "--inspector", file)[2]
     bundle.write_bytes(bundle.read_bytes()[:-1])
     code, output, errors = run(capsys, "verify", bundle, "--json")
     assert (code, output, "breaks off" in errors) == (2, "", True)

@@ -4,6 +4,7 @@ import shutil
 import socket
 import ssl
 from datetime import UTC, datetime
+from pathlib import Path
 
 import httpx
 import pytest
@@ -195,8 +196,8 @@ def test_an_agreement_is_not_used_until_both_have_signed(tmp_path, capsys, caplo
     assert "the operator has not signed" in caplog.text
 
 
-def test_a_key_is_private_and_never_overwritten(tmp_path, capsys):
-    key = tmp_path / "key"
+def test_a_key_is_private_and_never_overwritten(tmp_path, capsys, monkeypatch):
+    key = tmp_path / "new/key"
     _, made = run_json(capsys, "keygen", key)
     assert run(capsys, "keygen", key)[0] == 2
     assert public_key(load_key(key)).hex() == made["public_key"]
@@ -204,3 +205,6 @@ def test_a_key_is_private_and_never_overwritten(tmp_path, capsys):
     key.chmod(0o640)
     with pytest.raises(InputError, match="chmod 600"):
         load_key(key)
+    with key.open() as piped:
+        monkeypatch.setattr("sys.stdin", piped)
+        assert public_key(load_key(Path("-"))).hex() == made["public_key"]

@@ -9,7 +9,7 @@ from protocol.messages import Result
 from protocol.signing import fingerprint
 from verifier.history import Stretch
 from verifier.outcome import Outcome
-from verifier.wording import clock_time, window_fields
+from verifier.wording import clock_time, counted, window_fields
 
 GAP = "no agreement covers it"
 
@@ -49,9 +49,8 @@ def notes(outcome: Outcome) -> list[str]:
     elif any(map(outcome.is_asserted, outcome.results)):
         found.append("In `asserted` windows the policy was unsealed too late for an appeal.")
     if outcome.overturned:
-        found.append(
-            f"The inspector did not follow its policy in {len(outcome.overturned)} windows."
-        )
+        windows = counted(len(outcome.overturned), "window")
+        found.append(f"The inspector did not follow its policy in {windows}.")
     if outcome.pruned:
         found.append("In pruned windows the proofs were rechecked, but not the meters' reports.")
     return found + [

@@ -39,6 +39,10 @@ def clock_time(unix_seconds: float) -> str:
     return f"{moment:%Y-%m-%d %H:%M:%S}Z"
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def span(cohort: str, start_ms: int, end_ms: int) -> dict[str, Any]:
     return {"cohort": cohort, "start": seconds(start_ms), "end": seconds(end_ms)}
 
@@ -70,3 +74,8 @@ def finding_fields(cohort: str, matter: Matter) -> dict[str, Any]:
         "state": matter.state,
         "ruling": matter.ruling,
     }
+
+
+def finding_text(fields: dict[str, Any]) -> str:
+    windows = counted(fields["windows"], "window")
+    return f"{fields['verdict']} in {windows}, until {clock_time(fields['end'])}"

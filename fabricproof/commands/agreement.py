@@ -23,6 +23,9 @@ from protocol.signing import fingerprint, public_key
 
 
 def keygen(options: Namespace) -> int:
+    if options.key.exists():
+        raise InputError(f"{options.key} exists, and a key is never overwritten")
+    options.key.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     key = public_key(create_key(options.key))
     document = {"public_key": key.hex(), "fingerprint": fingerprint(key)}
     print(json.dumps(document) if options.json else key.hex())

@@ -2,6 +2,7 @@ from argparse import Namespace
 
 from fabricproof.options import chosen_terms
 from fabricproof.verdicts import Verdicts
+from protocol.claims import Claims
 from protocol.io.trace import read_trace
 from protocol.messages import Reason
 from protocol.summary import VOLUME_UNIT
@@ -25,7 +26,7 @@ def classify(options: Namespace) -> int:
             fields = window_fields(
                 recording.cohort, schedule, number, reason, claims, window.claims
             )
-            fields["reason"] += f": {_detail(reason, window, terms.timing.window_s)}"
+            fields["reason"] += f": {_detail(reason, claims, window, terms.timing.window_s)}"
             verdicts.windows.append(fields | {"terms": window.terms})
             reasons.append((number, reason))
         stretch = Stretch(schedule, terms.findings, schedule.windows, reasons)
@@ -34,7 +35,10 @@ def classify(options: Namespace) -> int:
     return verdicts.print(options.json)
 
 
-def _detail(reason: Reason, window: clear.ClearWindow, window_s: int) -> str:
+def _detail(reason: Reason, claims: Claims, window: clear.ClearWindow, window_s: int) -> str:
+    if reason in (Reason.OVER_BUDGET, Reason.BUDGET_UNPROVEN):
+        failed = (c for c, holds in zip(claims.each, window.claims, strict=True) if not holds)
+        return ", ".join(c.name.partition(":")[2] for c in failed if c.failure == reason)
     if reason == Reason.COVERAGE:
         first, *others = window.unknown_nodes
         more = f" and {len(others)} more" if others else ""

@@ -18,7 +18,7 @@ from protocol.signing import Signed, fingerprint, public_key
 from prover.gateway import Gateway
 from prover.gateway.receipts import contradictions
 from verifier import bundle
-from verifier.wording import clock_time, seconds
+from verifier.wording import clock_time, counted, seconds
 
 _ROWS_AT_ONCE = 200
 
@@ -105,7 +105,7 @@ def dispute(options: Namespace) -> int:
             queue.append((site.gateways[agreement.digest], (cohort, window), key))
     for gateway, place, key in queue:
         gateway.dispute(place, options.note, key, site.now_ms)
-    print(f"The gateway will open {len(queue)} windows to the inspector.")
+    print(f"The gateway will open {counted(len(queue), 'window')} to the inspector.")
     return 0
 
 
@@ -134,9 +134,10 @@ def audit(options: Namespace) -> int:
     if options.json:
         print(json.dumps({"bundles": found}))
     for each in () if options.json else found:
+        later = counted(each["receipts"], "receipt")
         detail = {
             "borne out": "it holds every message that the gateway has a receipt for",
-            "ends early": f"at {clock_time(each['until'])}, before {each['receipts']} receipts",
+            "ends early": f"at {clock_time(each['until'])}, before {later}",
             "rewritten": f"it contradicts the receipt for position {each['position']}",
         }[each["state"]]
         print(printable(f"{each['bundle']}: {each['state']}: {detail}"))

@@ -11,7 +11,7 @@ from fabricproof.main import printable
 from fabricproof.site import Site
 from fabricproof.stores import Part, by_cohort
 from protocol.messages import Reason, Verdict
-from verifier.wording import EXPLANATIONS, clock_time, finding_fields, seconds, span
+from verifier.wording import EXPLANATIONS, clock_time, finding_fields, finding_text, seconds, span
 
 
 def _fields(reason: Reason | None) -> dict[str, str] | None:
@@ -59,7 +59,7 @@ def _lines(document: dict[str, Any]) -> Iterator[str]:
     yield ""
     for each in document["findings"]:
         state = ": ".join(filter(None, (each["state"], each["ruling"])))
-        found = f"{each['verdict']}, on {each['windows']} windows by {clock_time(each['end'])}"
+        found = finding_text(each)
         yield f"FINDING  {each['cohort']}  {clock_time(each['start'])}  {found} [{state}]"
     if not document["windows"]:
         yield f"No window has ended yet. The first begins at {clock_time(document['start'])}."

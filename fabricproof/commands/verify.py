@@ -1,3 +1,4 @@
+import re
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
@@ -5,6 +6,7 @@ from pathlib import Path
 
 from fabricproof.outcomes import verdicts_of
 from protocol.errors import InputError, Refusal
+from protocol.io.plan import read_public_key
 from protocol.signing import fingerprint
 from verifier import bundle
 from verifier.outcome import Outcome
@@ -32,8 +34,14 @@ def _series(paths: Sequence[Path], pins: Mapping[str, str]) -> list[Outcome]:
     return outcomes
 
 
+def _pin(given: str) -> str:
+    """A fingerprint as it stands; else a public key, or its file."""
+    is_fingerprint = re.fullmatch(r"[0-9a-fA-F]{32}", given)
+    return given if is_fingerprint else read_public_key(given, Path()).hex()
+
+
 def verify(options: Namespace) -> int:
-    pins = {side: pin for side in _SIDES if (pin := getattr(options, side)) is not None}
+    pins = {side: _pin(pin) for side in _SIDES if (pin := getattr(options, side)) is not None}
     outcomes = _series(options.bundles, pins)
     verdicts, first, last = verdicts_of(outcomes), outcomes[0].agreement, outcomes[-1]
     parties = {

@@ -1,6 +1,7 @@
 """Key files. A private key is PKCS #8 in PEM, and a public key is 64 hex digits."""
 
 import os
+import sys
 from pathlib import Path
 
 from cryptography.exceptions import UnsupportedAlgorithm
@@ -38,11 +39,15 @@ def create_key(path: Path) -> SigningKey:
 
 
 def load_key(path: Path) -> SigningKey:
+    """`-` is standard input, so that a command can run as a user who may not read the file."""
+    is_piped = str(path) == "-"
+    pem = sys.stdin.buffer.read() if is_piped else path.read_bytes()
     try:
-        key = serialization.load_pem_private_key(path.read_bytes(), password=None)
+        key = serialization.load_pem_private_key(pem, password=None)
     except (ValueError, TypeError, UnsupportedAlgorithm) as error:
         raise InputError(f"{path} is not an unencrypted private key in PEM") from error
     if not isinstance(key, Ed25519PrivateKey):
         raise InputError(f"{path} is not an Ed25519 key")
-    require_private(path)
+    if not is_piped:
+        require_private(path)
     return SigningKey(key.private_bytes_raw())

@@ -1,5 +1,6 @@
 """The listening end, for gateway and verifier: MessagePack over mutually authenticated TLS."""
 
+import logging
 import resource
 import socket
 import ssl
@@ -15,6 +16,8 @@ from protocol.io.clock import ticks
 
 TICK_MS = 250
 MAX_FRAMING_BYTES = 2**16  # of a request: all but its body
+
+log = logging.getLogger(__name__)
 
 
 class _Bounded(HttpToolsProtocol):
@@ -78,6 +81,7 @@ def serve(
     )
     thread = threading.Thread(target=uvicorn.Server(config).run, args=[[listener]], daemon=True)
     thread.start()
+    log.info("listening on %s, port %d", *listener.getsockname()[:2])
     print(listener.getsockname()[1], flush=True)
     for now in ticks(TICK_MS):
         if not thread.is_alive():
