@@ -147,7 +147,8 @@ class Schema:
         return {name: list(aggregate[span]) for name, span in self.spans.items()}
 
     @cached_property
-    def _committers(self) -> list[SmallCommitter]:
+    def committers(self) -> list[SmallCommitter]:
+        """For an ordinary epoch, and for a window's last."""
         others = tuple(f"{kind}." for kind in rhythm.KINDS[1:])
         fields = (
             highs for name, highs in self.named(self._highs).items() if not name.startswith(others)
@@ -156,7 +157,7 @@ class Schema:
         return [SmallCommitter(each_epoch, each_epoch), SmallCommitter(self._highs, one_kind)]
 
     def commit(self, summary: Sequence[int], epoch: int, blind: int) -> Point:
-        return self._committers[self._closes_window(epoch)].commit(summary, blind)
+        return self.committers[self._closes_window(epoch)].commit(summary, blind)
 
 
 def within(values: Sequence[int], highs: Sequence[int]) -> bool:

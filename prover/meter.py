@@ -59,6 +59,7 @@ class Meter:
         self._quoter, self._now_ms = quoter, started_ms
         self._boot: BootKey | None = None
         self._spooled = True
+        _ = agreement.schema.committers  # now, or building them would stall the sampling
         # Only epochs that begin from now on. Then even a lost store cannot cause a fork.
         ended = self.schedule.epochs_ended(started_ms)
         self._next_epoch = ended + (self.schedule.epoch_start_ms(ended) < started_ms)

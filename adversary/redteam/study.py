@@ -44,6 +44,7 @@ from workloads.evidence import FIRST_TEST_SEED, evidence_to_fit
 from workloads.traffic.scenarios import FAMILIES, draw
 
 _CROWD = Choice("few-nodes", 6)  # the most that a real run gets: 16 ranks take 6 GB
+_CROWD_LEAD_S = 45  # for so many meters to start
 T = TypeVar("T")
 
 
@@ -168,7 +169,8 @@ class Study:
             self.progress(f"the hosts are too few for {evasion}, so its workers run alone")
             evasion = replace(evasion, structure=WHOLE)
         self.progress(f"really running {evasion}, for round {number}")
-        conditions = msgspec.structs.replace(self.conditions, seed=number)
+        lead_s = max(self.conditions.lead_s, 0 if self.hosts else _CROWD_LEAD_S)
+        conditions = msgspec.structs.replace(self.conditions, seed=number, lead_s=lead_s)
         try:
             recorded = record(evasion, folder, self.policies[policies[0]], conditions, self.hosts)
         except ClusterUnavailable as error:
