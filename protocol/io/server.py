@@ -6,6 +6,7 @@ import socket
 import ssl
 import threading
 from collections.abc import Callable
+from typing import Any
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -25,7 +26,7 @@ class _Bounded(HttpToolsProtocol):
 
     _framing_bytes = 0
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: Any) -> None:
         self._framing_bytes += len(data)
         super().data_received(data)
         if self._framing_bytes > MAX_FRAMING_BYTES:
