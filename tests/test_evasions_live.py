@@ -14,7 +14,7 @@ from adversary.evasions.plan import Evasion
 from adversary.evasions.results import Conditions
 from adversary.evasions.runs import record
 
-SHORTEST = Conditions(size="tiny", workers=2, window_s=30, seconds=32, lead_s=15)
+SHORTEST = Conditions(size="tiny", workers=2, window_s=30, seconds=32, lead_s=30)
 OVER_5_MB = Policy(1, "volume", (), [">=", "volume", 80])
 VERDICTS = {
     "data-parallel": "training",
