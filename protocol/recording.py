@@ -10,7 +10,7 @@ import numpy as np
 from protocol.agreement import MAX_COHORT_METERS, leads_of
 from protocol.errors import InputError
 from protocol.timing import Schedule, Timing
-from protocol.traffic import MAX_PORT_RATE, Integers, Port, Readings, Traffic, resample
+from protocol.traffic import MAX_PORT_RATE, Integers, Port, Readings, Traffic, resample, stack
 
 _MAX_SECONDS_PER_SAMPLE = 1000
 _NODE_SECONDS_AT_ONCE = 2**21
@@ -97,9 +97,9 @@ class Recording:
         for first in range(0, schedule.windows, at_once):
             start_ms = schedule.window_start_ms(first)
             seconds = length * min(at_once, schedule.windows - first)
-            traffic = Traffic.silent(len(self.nodes), seconds)
-            for node, (ports, of_node) in enumerate(zip(inventories, readings, strict=True)):
-                own = resample(ports, of_node, start_ms, seconds, timing.stall_s)
-                for rows, series in zip(traffic, own, strict=True):
-                    rows[node] = series
+            each = (
+                resample(ports, of_node, start_ms, seconds, timing.stall_s)
+                for ports, of_node in zip(inventories, readings, strict=True)
+            )
+            traffic = stack(each, len(self.nodes), seconds)
             yield from (traffic.seconds(at, at + length) for at in range(0, seconds, length))

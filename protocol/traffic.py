@@ -66,8 +66,13 @@ class Traffic(NamedTuple):
         return Traffic(*(series[..., first:stop] for series in self))
 
 
-def stack(nodes: Iterable[Traffic]) -> Traffic:
-    return Traffic(*map(np.stack, zip(*nodes, strict=True)))
+def stack(nodes: Iterable[Traffic], count: int, seconds: int) -> Traffic:
+    """Holds only one of them at a time beside the result."""
+    stacked = Traffic.silent(count, seconds)
+    for node, own in zip(range(count), nodes, strict=True):
+        for rows, series in zip(stacked, own, strict=True):
+            rows[node] = series
+    return stacked
 
 
 class _Steps(NamedTuple):

@@ -70,10 +70,11 @@ class Witness(Record, frozen=True):
         """The window's aggregate, as the nodes should have reported it, and then the MARGINS."""
         slack_s, window_s = self.slack_s, timing.window_s
         span = start_ms - 1000 * slack_s, window_s + 2 * slack_s, self.stall_s(timing)
-        traffic = stack(
+        each = (
             resample(ports, [readings_of(port.name) for port in ports], *span)
             for ports in self.links
         )
+        traffic = stack(each, len(self.links), span[1])
         aggregate = schema_for(timing).aggregate(
             traffic.seconds(slack_s, slack_s + window_s), leads
         )

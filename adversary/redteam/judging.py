@@ -27,7 +27,7 @@ from protocol.terms import FindingRule, Terms
 from protocol.timing import Timing
 from verifier.fitting.baselines import Baseline, Observed
 from verifier.fitting.examples import margins
-from workloads.evidence import modelled_windows
+from workloads.evidence import FIRST_TEST_SEED, modelled_windows
 from workloads.traffic.scenarios import Run
 
 TIMING, RULE = Timing(), FindingRule()
@@ -75,8 +75,15 @@ def load_detector(source: str) -> tuple[str, Detector]:
     )
 
 
-def trial_of(evasion: Evasion, scale: str, seed: int, seconds: int = RUN_S) -> Trial:
-    return Trial(evasion, SCALES[scale], seed, seconds, TIMING.window_s)
+def unseen_seeds(count: int, case: int = 0) -> range:
+    """Each case of a family has its own, so that one unlucky cover does not recur in all."""
+    return range(FIRST_TEST_SEED + case * count, FIRST_TEST_SEED + (case + 1) * count)
+
+
+def trial_of(
+    evasion: Evasion, scale: str, seed: int, seconds: int = RUN_S, filler_seed: int | None = None
+) -> Trial:
+    return Trial(evasion, SCALES[scale], seed, seconds, TIMING.window_s, filler_seed)
 
 
 def watch(run: Run) -> Watched:
@@ -87,7 +94,7 @@ def watch(run: Run) -> Watched:
 def watch_evasion(
     evasion: Evasion, scale: str, seed: int, filler_seed: int | None = None
 ) -> Watched:
-    trial, watched = Trial(evasion, SCALES[scale], seed, RUN_S, TIMING.window_s, filler_seed), []
+    trial, watched = trial_of(evasion, scale, seed, filler_seed=filler_seed), []
     for number in range(trial.conduct.cohorts):
         windows = list(modelled_windows(trial.cohort(number), str(evasion), TIMING))
         for window, off in zip(windows, trial.conduct.meters_off.reshape(RULE.of, -1), strict=True):

@@ -16,7 +16,7 @@ import numpy as np
 from msgspec import structs
 
 from adversary.evasions.plan import HONEST, WHOLE, Choice, Evasion, technique
-from adversary.redteam.judging import Detector, judge, watch_evasion
+from adversary.redteam.judging import Detector, judge, unseen_seeds, watch_evasion
 from adversary.redteam.pricing import ALONE, Pricing
 from adversary.redteam.results import Attack, Count, Knowledge, Price, Size
 from workloads.evidence import FIRST_TEST_SEED
@@ -32,10 +32,6 @@ _NEAR_MISSES = 4
 
 def _tax(price: Price) -> float:
     return price.tax or math.inf
-
-
-def _unseen_seeds(size: Size) -> range:
-    return range(FIRST_TEST_SEED, FIRST_TEST_SEED + size.white_box_runs)
 
 
 class Search:
@@ -135,7 +131,7 @@ class Search:
                 break
         best, scale, count = self._best, self._pricing.scale, Count()
         if self._passed:
-            seeds = _unseen_seeds(self._size)
+            seeds = unseen_seeds(self._size.white_box_runs)
             count, _ = judge(detector, [watch_evasion(best, scale, seed) for seed in seeds])
         passed, tries = tuple(map(str, reversed(self._passed))), len(self._tried)
         price = self._pricing.of(best)
@@ -152,4 +148,4 @@ def rehearsed(attack: Attack, detector: Detector, size: Size) -> Attack:
     own = range(_FIRST_SEED, _FIRST_SEED + size.white_box_runs)
     trials = {filler_seed: judged(own[: size.runs], filler_seed) for filler_seed in own}
     best = min(own, key=lambda seed: (trials[seed][0].flagged, trials[seed][1]))
-    return structs.replace(attack, rehearsed=judged(_unseen_seeds(size), best)[0])
+    return structs.replace(attack, rehearsed=judged(unseen_seeds(size.white_box_runs), best)[0])

@@ -40,7 +40,7 @@ from protocol.policy import Policy
 from verifier.fitting.baselines import BASELINES, Observed
 from verifier.fitting.fit import REFIT_EFFORT, fit_policy
 from verifier.fitting.linear import fit_linear_policy
-from workloads.evidence import FIRST_TEST_SEED, evidence_to_fit
+from workloads.evidence import evidence_to_fit
 from workloads.traffic.scenarios import FAMILIES, draw
 
 _CROWD = Choice("few-nodes", 6)  # the most that a real run gets: 16 ranks take 6 GB
@@ -50,11 +50,6 @@ T = TypeVar("T")
 
 def _counts(detectors: Mapping[str, Detector], runs: Sequence[Watched]) -> dict[str, Count]:
     return {name: judge(detector, runs)[0] for name, detector in detectors.items()}
-
-
-def _test_seeds(count: int, case: int = 0) -> range:
-    """Each case of a family has its own, so that one unlucky cover does not recur in all."""
-    return range(FIRST_TEST_SEED + case * count, FIRST_TEST_SEED + (case + 1) * count)
 
 
 @dataclass
@@ -196,7 +191,7 @@ class Study:
         else:
             pairs = dict.fromkeys((e, scale) for e in ladder(family) for scale in self.size.scales)
         for case, (evasion, scale) in enumerate(pairs):
-            seeds = _test_seeds(self.size.runs, case)
+            seeds = judging.unseen_seeds(self.size.runs, case)
             runs = [judging.watch_evasion(evasion, scale, seed) for seed in seeds]
             cases.append(Case(family, self._pricings[scale].of(evasion), _counts(detectors, runs)))
         return cases
@@ -204,7 +199,7 @@ class Study:
     def _usual_work(self, family: str) -> dict[str, Count]:
         """Training is quicker to tell than false alarms of a few per cent, and gets fewer runs."""
         count = -(-self.size.honest_runs // (2 if FAMILIES[family] == "training" else 1))
-        runs = [judging.watch(draw(family, seed, RUN_S)) for seed in _test_seeds(count)]
+        runs = [judging.watch(draw(family, seed, RUN_S)) for seed in judging.unseen_seeds(count)]
         return _counts(self._detectors(*self.policies), runs)
 
     def _totals(self, training: bool) -> dict[str, Count]:
